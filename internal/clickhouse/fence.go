@@ -32,6 +32,8 @@ type FenceOptions struct {
 	Record func(context.Context, Session) error
 	// Spare, if not nil, becomes the first session.
 	Spare *Spare
+	// Recorded are the sessions that the lease was admitted with.
+	Recorded []Session
 }
 
 // Fence is the http.RoundTripper through which a holder reaches ClickHouse. It

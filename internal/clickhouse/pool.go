@@ -39,7 +39,11 @@ type pooledSession struct {
 }
 
 func newSessionPool(opts FenceOptions) *sessionPool {
-	return &sessionPool{FenceOptions: opts, named: make(map[string]*pooledSession)}
+	p := &sessionPool{FenceOptions: opts, named: make(map[string]*pooledSession)}
+	if offered := p.Spare.Offer(); len(offered) > 0 && slices.Contains(p.Recorded, offered[0]) {
+		p.idle = append(p.idle, p.Spare.take(context.Background()))
+	}
+	return p
 }
 
 func (p *sessionPool) take(ctx context.Context, name string) (*pooledSession, error) {
@@ -105,14 +109,8 @@ func (p *sessionPool) open(ctx context.Context, name string) (*pooledSession, er
 
 // unrecorded returns an open session that was never used: the spare if it is still there, or a new one.
 func (p *sessionPool) unrecorded(ctx context.Context) (Session, error) {
-	if p.Spare != nil {
-		select {
-		case s := <-p.Spare.opened:
-			if s != nil && (time.Since(s.usedAt) < trustedFor || p.Account.touch(ctx, s.Session, nil) == nil) {
-				return s.Session, nil
-			}
-		case <-ctx.Done():
-		}
+	if s := p.Spare.take(ctx); s != nil && (time.Since(s.usedAt) < trustedFor || p.Account.touch(ctx, s.Session, nil) == nil) {
+		return s.Session, nil
 	}
 	return p.Account.openSession(ctx, p.Login, p.Lease)
 }

@@ -8,7 +8,6 @@ import (
 	"maps"
 	"net/url"
 	"strings"
-	"time"
 )
 
 // Session is an HTTP session through which a holder writes. Once it is closed,
@@ -34,34 +33,6 @@ func (a *Account) openSession(ctx context.Context, as Login, lease string) (Sess
 	params.Set("session_timeout", sessionTimeout)
 	login, err := a.identify(ctx, params)
 	return Session{ID: id, Identity: login.Identity}, err
-}
-
-// Spare is a session opened while its lease still waits, so that the next holder
-// need not do that between two holders. Nothing can use it until a Fence records it.
-type Spare struct {
-	account *Account
-	// opened yields the session once, if it could be opened, and is then closed.
-	opened chan *pooledSession
-}
-
-// OpenSpare opens a session in the background.
-func (a *Account) OpenSpare(ctx context.Context, as Login, lease string) *Spare {
-	spare := &Spare{account: a, opened: make(chan *pooledSession, 1)}
-	go func() {
-		defer close(spare.opened)
-		if s, err := a.openSession(ctx, as, lease); err == nil {
-			spare.opened <- &pooledSession{Session: s, usedAt: time.Now()}
-		}
-	}()
-	return spare
-}
-
-// Discard closes the session unless a Fence has taken it.
-func (s *Spare) Discard(ctx context.Context) error {
-	if unused := <-s.opened; unused != nil {
-		return s.account.closeSession(ctx, unused.Session)
-	}
-	return nil
 }
 
 func (s Session) params() url.Values {

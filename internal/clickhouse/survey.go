@@ -110,20 +110,27 @@ func (w *Warehouse) Statements(ctx context.Context) (statements []Statement, sil
 }
 
 // Mutations lists the tables' unfinished mutations on every replica that answers.
+//
+// Like the other looks between two holders, it first asks only whether there is
+// anything. Usually there is not, and planning the columns is a third of the cost.
 func (w *Warehouse) Mutations(ctx context.Context, tables []lockengine.Table) (Survey, error) {
 	var s Survey
 	if len(tables) == 0 {
 		return s, nil
 	}
-	answers, silent, err := everywhere[Mutation](ctx, w, `
-		SELECT database, table AS name, mutation_id AS id, toUInt32(create_time) AS created, leftUTF8(command, 300) AS command,
-			toUInt32(parts_to_do) AS parts_to_do, "block_numbers.number" AS versions,
-			 leftUTF8(latest_fail_reason, 300) AS failure
-		FROM system.mutations WHERE NOT is_done AND `+among("table", tables))
-	if err != nil {
-		return s, err
+	from := " FROM system.mutations WHERE NOT is_done AND " + among("table", tables)
+	found, silent, err := everywhere[struct{}](ctx, w, "SELECT table"+from)
+	if len(found) > 0 {
+		var answers []answer[Mutation]
+		answers, silent, err = everywhere[Mutation](ctx, w, `
+			SELECT database, table AS name, mutation_id AS id, toUInt32(create_time) AS created, leftUTF8(command, 300) AS command,
+				toUInt32(parts_to_do) AS parts_to_do, "block_numbers.number" AS versions, leftUTF8(latest_fail_reason, 300) AS failure`+from)
+		s.Mutations = placed(answers, func(m *Mutation) *Place { return &m.Place })
 	}
-	s.Mutations, s.Silent = placed(answers, func(m *Mutation) *Place { return &m.Place }), silent
+	if err != nil {
+		return Survey{}, err
+	}
+	s.Silent = silent
 	s.Hidden, err = w.hidden(ctx, tables, silent)
 	return s, err
 }
@@ -157,14 +164,25 @@ func (w *Warehouse) Survey(ctx context.Context, tables []lockengine.Table) (Surv
 	if err != nil {
 		return Survey{}, err
 	}
-	// The row with no table says that some table has undelivered rows. Usually none
-	// has, and that saves asking which.
-	answers, silentToo, err := everywhere[Merge](ctx, w, `
-		SELECT database, table AS name, result_part_name AS part, toBool(is_mutation) AS is_mutation, thread_id AS thread FROM system.merges
-		UNION ALL SELECT '', '', '', false, 0 FROM system.metrics
-		WHERE metric IN ('DistributedFilesToInsert', 'StorageBufferRows', 'PendingAsyncInsert') AND value != 0`)
-	merges := placed(answers, func(m *Merge) *Place { return &m.Place })
-	if s.Merges = slices.DeleteFunc(merges, func(m Merge) bool { return m.Name == "" }); len(s.Merges) < len(answers) {
+	type sign struct {
+		Name string `json:"table"`
+	}
+	// A metric's name says that some table has undelivered rows.
+	metrics := []string{"DistributedFilesToInsert", "StorageBufferRows", "PendingAsyncInsert"}
+	signs, silentToo, err := everywhere[sign](ctx, w,
+		"SELECT table FROM system.merges UNION ALL SELECT metric FROM system.metrics WHERE value AND "+oneOf("metric", metrics))
+	named := make(map[string]bool)
+	for _, a := range signs {
+		named[a.row.Name] = true
+	}
+	if slices.ContainsFunc(tables, func(t lockengine.Table) bool { return named[t.Name] }) {
+		var answers []answer[Merge]
+		silent = append(silent, silentToo...)
+		answers, silentToo, err = everywhere[Merge](ctx, w,
+			"SELECT database, table AS name, result_part_name AS part, toBool(is_mutation) AS is_mutation, thread_id AS thread FROM system.merges")
+		s.Merges = placed(answers, func(m *Merge) *Place { return &m.Place })
+	}
+	if slices.ContainsFunc(metrics, func(name string) bool { return named[name] }) {
 		look(w.undeliveredRows)
 	}
 	s.Statements, s.Backlogs = statements, backlogs

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/tablelock/tablelock/lockengine"
@@ -33,6 +34,10 @@ type tableFacts struct {
 // Links follows materialized views and Distributed and Buffer engines from the
 // tables, to the ends of their chains.
 func (w *Warehouse) Links(ctx context.Context, tables []lockengine.Table) (Links, error) {
+	brief, err := local[tableFacts](ctx, w, "SELECT engine, dependencies_table FROM system.tables WHERE "+among("name", tables))
+	if err != nil || !slices.ContainsFunc(brief, tableFacts.mayLink) {
+		return nil, err
+	}
 	facts := make(map[lockengine.Table]tableFacts)
 	asked := make(map[lockengine.Table]bool)
 	for frontier := tables; len(frontier) > 0; {
@@ -71,6 +76,11 @@ func (w *Warehouse) Links(ctx context.Context, tables []lockengine.Table) (Links
 		}
 	}
 	return links, nil
+}
+
+// mayLink needs only the engine and the views' names.
+func (f tableFacts) mayLink() bool {
+	return len(f.ViewNames) > 0 || f.Engine == "MaterializedView" || f.Engine == "Distributed" || f.Engine == "Buffer"
 }
 
 func (f tableFacts) views() []lockengine.Table {

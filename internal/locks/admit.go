@@ -20,7 +20,8 @@ func mayWrite(k lockengine.Kind) bool { return k != lockengine.KindRead }
 
 // admit makes the last checks on a lease that has all its tables, and returns it
 // held, blocked, waiting again or refused.
-func (m *Manager) admit(ctx context.Context, l *store.Lease) (*store.Lease, error) {
+func (w *waiter) admit(ctx context.Context, l *store.Lease) (*store.Lease, error) {
+	m := w.m
 	earlier, err := m.store.EarlierAttempts(ctx, l)
 	if err != nil {
 		return nil, err
@@ -34,10 +35,9 @@ func (m *Manager) admit(ctx context.Context, l *store.Lease) (*store.Lease, erro
 		return m.refuse(ctx, l, refusal)
 	}
 
-	written := l.Tables(mayWrite)
-	awaitMutations := m.looks.mutations.start(written)
-	if followed := followedTables(l.Request, l.Resources); len(followed) > 0 && !l.IsAttempt {
-		links, err := m.looks.links.start(followed)(ctx)
+	look := w.look(l)
+	if look.links != nil {
+		links, err := look.links(ctx)
 		if err != nil {
 			return m.store.Block(ctx, l, lockengine.Reason{Code: lockengine.Starting, Message: cannotFollow(err).Error()})
 		}
@@ -49,7 +49,7 @@ func (m *Manager) admit(ctx context.Context, l *store.Lease) (*store.Lease, erro
 			return m.store.Requeue(ctx, l, needed)
 		}
 	}
-	survey, err := awaitMutations(ctx)
+	survey, err := look.mutations(ctx)
 	if !l.IsAttempt {
 		if reason := m.unownedMutation(ctx, l, survey, err); reason != nil {
 			return m.store.Block(ctx, l, *reason)
@@ -58,11 +58,11 @@ func (m *Manager) admit(ctx context.Context, l *store.Lease) (*store.Lease, erro
 	// Knowing what was already under way spares a holder from waiting for it, and
 	// lets an abort tell it from the holder's own. Without that, all is waited for
 	// and nothing killed.
-	var prior *store.Work
-	if err == nil && m.BlindSpot(ctx, written, survey) == nil {
-		prior = &store.Work{Mutations: keysOf(on(written, survey.Mutations))}
+	admission := store.Admission{Attempt: attempt, Sessions: w.spare.Offer()}
+	if written := l.Tables(mayWrite); err == nil && m.BlindSpot(ctx, written, survey) == nil {
+		admission.Prior = &store.Work{Mutations: keysOf(on(written, survey.Mutations))}
 	}
-	return m.store.Admit(ctx, l, prior, attempt)
+	return m.store.Admit(ctx, l, admission)
 }
 
 func (m *Manager) refuse(ctx context.Context, l *store.Lease, why *lockengine.Error) (*store.Lease, error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/tablelock/tablelock/internal/clickhouse"
 	"github.com/tablelock/tablelock/internal/store"
 	"github.com/tablelock/tablelock/lockengine"
 )
@@ -21,8 +22,30 @@ const (
 // lease ends instead, it returns it with its error. If ctx ends, the lease keeps
 // its place, and is returned as last read, or nil, with ctx's error.
 func (m *Manager) Await(ctx context.Context, id string, onReason func(lockengine.Reason)) (*store.Lease, error) {
-	w := m.watch(id)
+	w := m.newWaiter(id)
 	defer w.close()
+	return w.await(ctx, nil, onReason)
+}
+
+// waiter takes one lease through its wait.
+type waiter struct {
+	*watcher
+	// last is the lease as last read.
+	last *store.Lease
+	// early is a look that began while its grant was on the way.
+	early *earlyLook
+	// spare, if not nil, is recorded when it is admitted.
+	spare *clickhouse.Spare
+}
+
+func (m *Manager) newWaiter(id string) *waiter {
+	w := &waiter{watcher: m.watch(id)}
+	w.onLikely = w.prepare
+	return w
+}
+
+// await starts from known, if not nil, which must have been read after the waiter was made.
+func (w *waiter) await(ctx context.Context, known *store.Lease, onReason func(lockengine.Reason)) (*store.Lease, error) {
 	var told lockengine.Reason
 	tell := func(r lockengine.Reason) {
 		if r != told && onReason != nil {
@@ -30,21 +53,20 @@ func (m *Manager) Await(ctx context.Context, id string, onReason func(lockengine
 		}
 		told = r
 	}
-	var last *store.Lease
-	for {
-		l, pause, err := m.step(ctx, id)
+	for ; ; known = nil {
+		l, pause, err := w.step(ctx, known)
 		if l != nil {
-			last = l
+			w.last = l
 		}
 		switch {
 		case err == nil && !l.IsWaiter():
 			return l, l.Err()
 		case ctx.Err() != nil:
-			return last, ctx.Err()
-		case m.ctx.Err() != nil:
-			return last, errClosed
+			return w.last, ctx.Err()
+		case w.m.ctx.Err() != nil:
+			return w.last, errClosed
 		case err != nil && lockengine.CodeOf(err) != lockengine.Unavailable:
-			return last, err
+			return w.last, err
 		case err != nil:
 			pause = retryEvery
 			tell(lockengine.Reason{Code: lockengine.Starting, Message: err.Error()})
@@ -56,13 +78,17 @@ func (m *Manager) Await(ctx context.Context, id string, onReason func(lockengine
 	}
 }
 
-// step reads a lease and moves it on as far as it can go now. It returns how
-// long to wait for news before the next step.
-func (m *Manager) step(ctx context.Context, id string) (l *store.Lease, pause time.Duration, err error) {
+// step reads the lease, unless it is known, and moves it on as far as it can go
+// now. It returns how long to wait for news before the next step.
+func (w *waiter) step(ctx context.Context, known *store.Lease) (l *store.Lease, pause time.Duration, err error) {
+	m := w.m
 	ctx, cancel := context.WithTimeout(ctx, 3*callTimeout)
 	defer cancel()
-	if l, err = m.store.Get(ctx, id); err == nil && l.State == store.Granted {
-		l, err = m.admit(ctx, l)
+	if l = known; l == nil {
+		l, err = m.store.Get(ctx, w.lease)
+	}
+	if err == nil && l.State == store.Granted {
+		l, err = w.admit(ctx, l)
 	}
 	if err != nil || !l.IsWaiter() {
 		return l, 0, err

@@ -31,17 +31,24 @@ type draining struct {
 	since, due time.Time
 	// closed are the ids of its sessions that are known to be closed.
 	closed map[string]bool
+	// stopped is the lease as its holder has just left it, which spares the first round a read.
+	stopped *store.Lease
 }
 
 // drainEvery is the pause between looks at a lease that is slow to go quiet.
 const drainEvery = 250 * time.Millisecond
 
-func (d *drainer) add(ids ...string) {
+func (d *drainer) add(ids ...string) { d.addStopped(store.Stopped{Releasing: ids}) }
+
+func (d *drainer) addStopped(s store.Stopped) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for _, id := range ids {
+	for _, id := range s.Releasing {
 		if d.leases[id] == nil {
 			d.leases[id] = &draining{since: time.Now(), closed: make(map[string]bool)}
+			if s.Changed && s.ID == id && s.Outcome == store.Done {
+				d.leases[id].stopped = s.Lease
+			}
 			d.added.send()
 		}
 	}
@@ -154,14 +161,21 @@ func (m *Manager) drainRound(due map[string]*draining) error {
 
 func (m *Manager) stillReleasing(ctx context.Context, due map[string]*draining) ([]*verdict, error) {
 	var ids []string
-	for id := range due {
-		ids = append(ids, id)
+	var verdicts []*verdict
+	for id, d := range due {
+		if d.stopped == nil {
+			ids = append(ids, id)
+		} else {
+			verdicts, d.stopped = append(verdicts, &verdict{Lease: d.stopped}), nil
+		}
+	}
+	if len(ids) == 0 {
+		return verdicts, nil
 	}
 	leases, err := m.store.GetAll(ctx, ids)
 	if err != nil {
 		return nil, err
 	}
-	var verdicts []*verdict
 	for _, l := range leases {
 		if l.State == store.Releasing {
 			verdicts = append(verdicts, &verdict{Lease: l})

@@ -36,6 +36,11 @@ type Holding struct {
 // not quiet by then. The release goes on without the caller.
 func (m *Manager) Hold(ctx context.Context, a Ask, onReason func(lockengine.Reason), work func(context.Context, *Holding) error) (err error) {
 	a.ID = cmp.Or(a.ID, uuid.NewString())
+	w := m.newWaiter(a.ID)
+	defer w.close()
+	// Watching starts before the grant, so that no abort can slip in between.
+	news := m.watch(a.ID, store.Granted)
+	defer news.close()
 	l, sent, err := m.askPatiently(ctx, a, onReason)
 	if err != nil {
 		return err
@@ -49,9 +54,6 @@ func (m *Manager) Hold(ctx context.Context, a Ask, onReason func(lockengine.Reas
 			err = overruled
 		}
 	}()
-	// Watching starts before the grant, so that no abort can slip in between.
-	news := m.watch(l.ID, store.Granted)
-	defer news.close()
 	options, err := m.fenceOptions(ctx, l)
 	if options.Spare != nil {
 		// One that cannot be closed was never recorded, so nothing can use it, and it expires.
@@ -59,15 +61,17 @@ func (m *Manager) Hold(ctx context.Context, a Ask, onReason func(lockengine.Reas
 	}
 	held := l
 	if err == nil {
-		held, err = m.Await(ctx, l.ID, onReason)
+		w.spare = options.Spare
+		held, err = w.await(ctx, l, onReason)
 	}
+	w.close()
 	if err != nil {
 		ending = store.Ending{Outcome: store.Cancelled}
 		return err
 	}
 	g := m.keeper.guard(l.ID)
 	defer g.Stop(lockengine.Errorf(lockengine.LeaseLost, "the lease %s has been released, so its connection can no longer be used", l.ID))
-	options.Guard = g
+	options.Guard, options.Recorded = g, held.Sessions
 	err = m.work(ctx, held, options, news, work)
 	switch lost, isLost := errors.AsType[*lockengine.Error](g.Err()); {
 	case err == nil:

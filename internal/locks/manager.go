@@ -83,7 +83,7 @@ func Open(ctx context.Context, opts Options) (*Manager, error) {
 	m.ctx, m.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	m.untold = newNudge()
 	m.initLooks()
-	db.OnPending = m.send
+	m.initSender()
 	if err := m.refreshSettings(ctx); err != nil {
 		m.Close()
 		return nil, err

@@ -54,7 +54,7 @@ func (m *Manager) stopEventually(id string, e store.Ending) {
 func (m *Manager) stop(ctx context.Context, id string, e store.Ending) (store.Stopped, error) {
 	stopped, err := m.store.Stop(ctx, id, e)
 	if err == nil {
-		m.drainer.add(stopped.Releasing...)
+		m.drainer.addStopped(stopped)
 	}
 	return stopped, err
 }

@@ -10,6 +10,7 @@ import (
 	"go.temporal.io/sdk/client"
 	"go.uber.org/zap"
 
+	"github.com/tablelock/tablelock/internal/store"
 	"github.com/tablelock/tablelock/internal/wire"
 	"github.com/tablelock/tablelock/lockengine"
 )
@@ -18,8 +19,22 @@ import (
 // batch per line in all processes.
 type sender struct {
 	mu sync.Mutex
-	// again has each line being sent, and whether more was queued for it since.
+	// again has each line being taken, and whether more was queued for it since.
 	again map[lockengine.LineKey]bool
+	// resting has each line with a release that nobody waits for.
+	resting map[lockengine.LineKey]*time.Timer
+	// signals counts those under way.
+	signals int
+}
+
+// restFor is how long a release that nobody waits for is held back. A request
+// that comes meanwhile, from any process, takes it along in its own signal
+// instead of waiting for the release's to be answered.
+const restFor = 100 * time.Millisecond
+
+func (m *Manager) initSender() {
+	m.sender.again, m.sender.resting = make(map[lockengine.LineKey]bool), make(map[lockengine.LineKey]*time.Timer)
+	m.store.OnOutgoing = m.send
 }
 
 // settle gives a process that is about to exit a moment to send its last
@@ -27,7 +42,10 @@ type sender struct {
 func (s *sender) settle(limit time.Duration) {
 	for deadline := time.Now().Add(limit); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
 		s.mu.Lock()
-		idle := len(s.again) == 0
+		idle := len(s.again)+len(s.resting)+s.signals == 0
+		for _, timer := range s.resting {
+			timer.Reset(0)
+		}
 		s.mu.Unlock()
 		if idle {
 			return
@@ -35,21 +53,37 @@ func (s *sender) settle(limit time.Duration) {
 	}
 }
 
-// send signals the lines' queued operations, in the background.
-func (m *Manager) send(lines []lockengine.LineKey) {
-	s := &m.sender
+// send signals a line's operations, in the background.
+func (m *Manager) send(out store.Outgoing) {
+	s, line := &m.sender, out.Line
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.again == nil {
-		s.again = make(map[lockengine.LineKey]bool)
-	}
-	for _, line := range lines {
-		if _, busy := s.again[line]; busy {
-			s.again[line] = true
-		} else if m.background(func() { m.sendUntilIdle(line) }) {
-			s.again[line] = false
+	if timer := s.resting[line]; timer != nil {
+		if out.Unhurried {
+			return
 		}
+		timer.Stop()
+		delete(s.resting, line)
 	}
+	switch _, taking := s.again[line]; {
+	case len(out.Ops) > 0:
+		if m.background(func() { m.signalCounted(line, out.Ops) }) {
+			s.signals++
+		}
+	case out.Unhurried:
+		s.resting[line] = time.AfterFunc(restFor, func() { m.send(store.Outgoing{Line: line}) })
+	case taking:
+		s.again[line] = true
+	case m.background(func() { m.sendUntilIdle(line) }):
+		s.again[line] = false
+	}
+}
+
+func (m *Manager) signalCounted(line lockengine.LineKey, ops []lockengine.Op) {
+	m.signal(line, ops)
+	m.sender.mu.Lock()
+	defer m.sender.mu.Unlock()
+	m.sender.signals--
 }
 
 func (m *Manager) sendUntilIdle(line lockengine.LineKey) {
@@ -94,13 +128,4 @@ func signalName(ops []lockengine.Op) string {
 		return wire.ReleaseSignal
 	}
 	return wire.BatchSignal
-}
-
-// Publish is the lock workflow's local activity that stores a decision.
-func (m *Manager) Publish(ctx context.Context, d wire.Decision) (wire.Published, error) {
-	result, next, err := m.store.Publish(ctx, d)
-	if err == nil && len(next) > 0 {
-		m.background(func() { m.signal(d.Line, next) })
-	}
-	return result, err
 }

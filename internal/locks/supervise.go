@@ -60,7 +60,9 @@ func (m *Manager) repeat(ctx context.Context, every time.Duration, early nudge, 
 
 func (m *Manager) resend(ctx context.Context) error {
 	late, untaken, err := m.store.Overdue(ctx, time.Second)
-	m.send(untaken)
+	for _, line := range untaken {
+		m.send(store.Outgoing{Line: line})
+	}
 	var signals errgroup.Group
 	signals.SetLimit(8)
 	for _, line := range late {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -26,6 +25,9 @@ type watcher struct {
 	ignored []store.State
 	changed nudge
 	reasons chan lockengine.Reason
+	// likely has the latest batch that will probably grant the lease. wait passes it to onLikely, if that is set.
+	likely   chan store.BatchID
+	onLikely func(store.BatchID)
 	// waiter is the lease as last read, while it is in a line. The watchers' mutex guards it.
 	waiter *store.Lease
 	// unopposedSince belongs to explainWaits.
@@ -36,17 +38,29 @@ const slowGrant = 2 * time.Second
 
 func (m *Manager) startWatching() {
 	m.watchers.byLease, m.watchers.joined = make(map[string][]*watcher), newNudge()
-	m.store.Subscribe(store.LeaseChannel, func(payload string) {
-		if payload == "" {
-			m.watchers.wakeAll()
-			return
-		}
-		for news := range strings.SplitSeq(payload, ",") {
-			id, state, _ := strings.Cut(news, ":")
-			m.watchers.wake(store.State(state), id)
-		}
-	})
+	m.store.FollowLeases(m.watchers.tell, m.watchers.wakeAll)
 	m.background(m.explainWaits)
+}
+
+func (ws *watchers) tell(news store.News) {
+	if news.Likely == 0 {
+		ws.wake(news.State, news.Lease)
+		return
+	}
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	for _, w := range ws.byLease[news.Lease] {
+		replace(w.likely, news.Likely)
+	}
+}
+
+// replace leaves value in a channel of one. Its senders must take turns.
+func replace[T any](c chan T, value T) {
+	select {
+	case <-c:
+	default:
+	}
+	c <- value
 }
 
 // wake tells the leases' watchers that they are in that state, or "" if it is not known.
@@ -71,7 +85,8 @@ func (ws *watchers) wakeAll() {
 
 // watch listens for a lease's changes, except those into the ignored states.
 func (m *Manager) watch(lease string, ignored ...store.State) *watcher {
-	w := &watcher{m: m, lease: lease, ignored: ignored, changed: newNudge(), reasons: make(chan lockengine.Reason, 1)}
+	w := &watcher{m: m, lease: lease, ignored: ignored, changed: newNudge(),
+		reasons: make(chan lockengine.Reason, 1), likely: make(chan store.BatchID, 1)}
 	m.watchers.mu.Lock()
 	defer m.watchers.mu.Unlock()
 	m.watchers.byLease[lease] = append(m.watchers.byLease[lease], w)
@@ -108,6 +123,11 @@ func (w *watcher) wait(ctx context.Context, limit time.Duration, tell func(locke
 		select {
 		case reason := <-w.reasons:
 			tell(reason)
+			continue
+		case batch := <-w.likely:
+			if w.onLikely != nil {
+				w.onLikely(batch)
+			}
 			continue
 		case <-w.changed:
 		case <-timer.C:
@@ -171,11 +191,7 @@ func (m *Manager) explainOnce() {
 			w.changed.send()
 			reason = new(unopposed(l))
 		}
-		select {
-		case <-w.reasons:
-		default:
-		}
-		w.reasons <- *reason
+		replace(w.reasons, *reason)
 	}
 }
 

@@ -31,7 +31,7 @@ func New(c client.Client, m *locks.Manager, onFatal func(error)) worker.Worker {
 	})
 	w.RegisterWorkflowWithOptions(workflows.TableLock, workflow.RegisterOptions{Name: wire.LineWorkflow})
 	w.RegisterActivityWithOptions(m.Store().Load, activity.RegisterOptions{Name: wire.LoadActivity})
-	w.RegisterActivityWithOptions(m.Publish, activity.RegisterOptions{Name: wire.PublishActivity})
+	w.RegisterActivityWithOptions(m.Store().Publish, activity.RegisterOptions{Name: wire.PublishActivity})
 	steps.RegisterByName(w, m)
 	return w
 }

@@ -10,7 +10,6 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/tablelock/tablelock/lockengine"
@@ -36,7 +35,7 @@ func (s *Store) Ask(ctx context.Context, draft Lease, parent string) (*Lease, er
 				return err
 			}
 		}
-		earlier, err := selectLeases(ctx, t, `id = $1`, l.ID)
+		earlier, err := t.find(ctx, `id = $1`, l.ID)
 		if err != nil || len(earlier) == 0 {
 			return cmp.Or(err, refusal)
 		}
@@ -55,7 +54,7 @@ func (s *Store) Ask(ctx context.Context, draft Lease, parent string) (*Lease, er
 func (t *txn) admissible(ctx context.Context, l *Lease, parent string) (refusal, err error) {
 	if parent != "" {
 		// The share lock makes whoever stops the parent see this child.
-		found, err := selectLeases(ctx, t, `id = $1 FOR SHARE`, text(parent))
+		found, err := t.find(ctx, `id = $1 FOR SHARE`, text(parent))
 		p, err := one(parent, found, err)
 		switch {
 		case err != nil:
@@ -76,14 +75,14 @@ func (t *txn) admissible(ctx context.Context, l *Lease, parent string) (refusal,
 	}
 	if l.Unique {
 		// The index only stops two requests that are both unique.
-		if others, err := selectLeases(ctx, t, jobLiveSQL, l.Job); err != nil || len(others) > 0 {
+		if others, err := t.find(ctx, jobLiveSQL, l.Job); err != nil || len(others) > 0 {
 			return errJobLive, err
 		}
 	}
 	if l.Run == nil {
 		return nil, nil
 	}
-	related, err := selectLeases(ctx, t, `job_id = $1 AND job_id <> '' AND (outcome = 'aborted' OR step_key = $2 AND step_key <> '')`, l.JobID, l.stepKey())
+	related, err := t.find(ctx, `job_id = $1 AND job_id <> '' AND (outcome = 'aborted' OR step_key = $2 AND step_key <> '')`, l.JobID, l.stepKey())
 	if err != nil {
 		return nil, err
 	}
@@ -113,7 +112,8 @@ func (t *txn) insert(ctx context.Context, l *Lease) (*Lease, error) {
 	} else {
 		l.reached, l.ticket = 1, 1
 	}
-	rows, err := t.Query(ctx, `INSERT INTO tablelock.leases (id, state, ancestors, is_attempt, request, default_database, resources, lines, reached, ticket, tokens,
+	var inserted []*Lease
+	queueLeases(&t.queued, &inserted, `INSERT INTO tablelock.leases (id, state, ancestors, is_attempt, request, default_database, resources, lines, reached, ticket, tokens,
 			class, job, job_id, step, transformation, label, person, maintenance, owner, process, run, is_unique, step_key, habit,
 			life, fence, passive, stale_after, takeover_after, granted_at)
 		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30,
@@ -122,10 +122,7 @@ func (t *txn) insert(ctx context.Context, l *Lease) (*Lease, error) {
 		l.ID, l.State, l.Ancestors, l.IsAttempt, l.Request, l.Database, l.Resources, l.Lines, l.reached, l.ticket, l.Tokens,
 		l.Class, l.Job, l.JobID, l.Step, l.Transformation, l.Label, l.Person, l.Maintenance, l.Owner, l.Process, l.Run, l.Unique, l.stepKey(), l.habit(),
 		l.Life, l.Fence, l.Passive, l.StaleAfter, l.TakeoverAfter)
-	if err != nil {
-		return nil, err
-	}
-	inserted, err := pgx.CollectRows(rows, scanLease)
+	err := t.flush(ctx)
 	if pg, ok := errors.AsType[*pgconn.PgError](err); ok && pg.ConstraintName == "leases_unique_job" {
 		return nil, errJobLive
 	}

@@ -32,12 +32,14 @@ type AuditRecord struct {
 
 // WriteAudit appends a record and fills in its ID and time. Pass the transaction
 // that carries out the action, so that neither happens without the other.
-func WriteAudit(ctx context.Context, db interface {
-	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
-}, r *AuditRecord) error {
-	return db.QueryRow(ctx, `INSERT INTO tablelock.audit (person, channel, action, target, reason, outcome, detail)
+func WriteAudit(ctx context.Context, db querier, r *AuditRecord) error {
+	rows, err := db.Query(ctx, `INSERT INTO tablelock.audit (person, channel, action, target, reason, outcome, detail)
 		VALUES ($1, $2, $3, $4, $5, $6, $7) RETURNING id, at`,
-		text(r.Person), r.Channel, r.Action, text(r.Target), text(r.Reason), r.Outcome, text(r.Detail)).Scan(&r.ID, &r.At)
+		text(r.Person), r.Channel, r.Action, text(r.Target), text(r.Reason), r.Outcome, text(r.Detail))
+	if err == nil {
+		_, err = pgx.ForEachRow(rows, []any{&r.ID, &r.At}, func() error { return nil })
+	}
+	return err
 }
 
 // Audit appends a record outside any transaction.

@@ -5,6 +5,8 @@ import (
 	"context"
 	"slices"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/tablelock/tablelock/internal/config"
 	"github.com/tablelock/tablelock/lockengine"
 )
@@ -50,8 +52,17 @@ func (s *Store) Stop(ctx context.Context, id string, e Ending) (stopped Stopped,
 	return stopped, nil
 }
 
+const liveDescendantSQL = `state IN ('waiting', 'granted', 'held') AND ancestors <> '{}' AND $1 = ANY(ancestors)`
+
 func (t *txn) stop(ctx context.Context, id string, e Ending) (Stopped, error) {
-	l, err := t.lockOne(ctx, id)
+	// Nobody can nest a request in a locked lease, so the second answer stays true.
+	var locked []*Lease
+	var hasDescendants bool
+	t.queueLock(&locked, text(id))
+	t.queued.Queue(`SELECT EXISTS (SELECT FROM tablelock.leases WHERE `+liveDescendantSQL+`)`, text(id)).
+		QueryRow(func(row pgx.Row) error { return row.Scan(&hasDescendants) })
+	err := t.flush(ctx)
+	l, err := one(id, locked, err)
 	if err != nil {
 		return Stopped{}, err
 	}
@@ -63,10 +74,10 @@ func (t *txn) stop(ctx context.Context, id string, e Ending) (Stopped, error) {
 	if l.Outcome == "" && (e.If == nil || e.If(l)) {
 		stopped.Changed = true
 		t.halt(l, e)
-		if stopped.Releasing, err = t.stopDescendants(ctx, l, e); err != nil {
-			return Stopped{}, err
+		if hasDescendants {
+			stopped.Releasing, err = t.stopDescendants(ctx, l, e)
 		}
-		if e.Audit != nil {
+		if err == nil && e.Audit != nil {
 			err = WriteAudit(ctx, t, e.Audit)
 		}
 	}
@@ -91,7 +102,7 @@ func (t *txn) stopDescendants(ctx context.Context, l *Lease, e Ending) (releasin
 	onlyAttempts := e.Outcome == Done || e.Outcome == Failed
 	// A child may have asked for a grandchild just before it was locked, so look until none is left.
 	for {
-		found, err := selectLeases(ctx, t, `state IN ('waiting', 'granted', 'held') AND ancestors <> '{}' AND $1 = ANY(ancestors)
+		found, err := t.find(ctx, liveDescendantSQL+`
 			AND (NOT $2 OR is_attempt AND ancestors[cardinality(ancestors)] = $1) ORDER BY id FOR UPDATE`, l.ID, onlyAttempts)
 		if err != nil || len(found) == 0 {
 			return releasing, err
@@ -100,9 +111,6 @@ func (t *txn) stopDescendants(ctx context.Context, l *Lease, e Ending) (releasin
 			if t.halt(d, inherited); d.State == Releasing {
 				releasing = append(releasing, d.ID)
 			}
-		}
-		if err := t.flush(ctx); err != nil {
-			return nil, err
 		}
 	}
 }
@@ -130,14 +138,14 @@ func (t *txn) halt(l *Lease, e Ending) {
 func (s *Store) Finish(ctx context.Context, ids []string) (ended []string, err error) {
 	err = s.inTxn(ctx, func(t *txn) error {
 		ended = nil
-		leases, err := t.lock(ctx, ids...)
-		if err != nil {
-			return err
-		}
+		var leases []*Lease
 		var holdingUp []string
-		if err := t.QueryRow(ctx, `SELECT
+		t.queueLock(&leases, ids...)
+		t.queued.Queue(`SELECT
 			ARRAY(SELECT lease FROM tablelock.stopped_merges UNION SELECT unnest(ancestors) FROM tablelock.leases
-				WHERE state <> 'ended' AND ancestors <> '{}' AND ancestors && $1 AND id <> ALL($1))`, ids).Scan(&holdingUp); err != nil {
+				WHERE state <> 'ended' AND ancestors <> '{}' AND ancestors && $1 AND id <> ALL($1))`, ids).
+			QueryRow(func(row pgx.Row) error { return row.Scan(&holdingUp) })
+		if err := t.flush(ctx); err != nil {
 			return err
 		}
 		// Deepest first, so that a child which must stay also keeps its ancestors.

@@ -25,31 +25,44 @@ func (s *Store) whileGranted(ctx context.Context, seen *Lease, change func(*txn,
 	return l, nil
 }
 
+// Admission is what a lease starts its work with.
+type Admission struct {
+	Prior   *Work
+	Attempt int
+	// Sessions are open, and were never used.
+	Sessions []clickhouse.Session
+}
+
 // Admit makes a granted lease held, unless it is stale: a dead waiter is never told that it holds.
-func (s *Store) Admit(ctx context.Context, seen *Lease, prior *Work, attempt int) (*Lease, error) {
-	// This lies between two holders, so the usual case is one statement.
-	tag, err := s.pool.Exec(ctx, `UPDATE tablelock.leases SET state = 'held', prior = $3, attempt = $4
-		WHERE id = $1 AND state = 'granted' AND ticket = $2 AND blocked IS NULL AND (life = 'run' OR heartbeat_at > clock_timestamp() - stale_after)`,
-		seen.ID, seen.ticket, prior, attempt)
-	if err != nil {
-		return nil, explain(err)
+func (s *Store) Admit(ctx context.Context, seen *Lease, a Admission) (*Lease, error) {
+	var admitted []*Lease
+	admit := func(b *pgx.Batch) {
+		queueLeases(b, &admitted, `UPDATE tablelock.leases SET state = 'held', prior = $3, attempt = $4, sessions = coalesce($5::jsonb, '[]'),
+				granted_at = CASE WHEN blocked IS NULL THEN granted_at ELSE clock_timestamp() END, blocked = NULL
+			WHERE id = $1 AND state = 'granted' AND ticket = $2 AND (blocked IS NOT NULL) = $6
+				AND (life = 'run' OR heartbeat_at > clock_timestamp() - stale_after)
+			RETURNING `+leaseColumns, seen.ID, seen.ticket, a.Prior, a.Attempt, a.Sessions, seen.Blocked != nil)
 	}
-	if tag.RowsAffected() == 1 {
-		held := *seen
-		held.State, held.Prior, held.Attempt = Held, prior, attempt
-		return &held, nil
+	var err error
+	if seen.Blocked == nil {
+		// This lies between two holders, so the usual case is one round trip.
+		var b pgx.Batch
+		admit(&b)
+		err = explain(s.pool.SendBatch(ctx, &b).Close())
+	} else {
+		err = s.inTxn(ctx, func(t *txn) error {
+			admit(&t.queued)
+			err := t.flush(ctx)
+			for _, l := range admitted {
+				t.tellLines(l, l.Lines)
+			}
+			return err
+		})
 	}
-	return s.whileGranted(ctx, seen, func(t *txn, l *Lease) {
-		if l.IsStale() {
-			return
-		}
-		l.State, l.Prior, l.Attempt = Held, prior, attempt
-		if l.Blocked != nil {
-			l.Blocked, l.GrantedAt = nil, &l.Now
-			t.tellLines(l, l.Lines)
-		}
-		t.save(l)
-	})
+	if err == nil && len(admitted) == 0 {
+		return s.Get(ctx, seen.ID)
+	}
+	return one(seen.ID, admitted, err)
 }
 
 // Block records why a granted lease cannot start yet.
@@ -74,7 +87,7 @@ func (s *Store) Requeue(ctx context.Context, seen *Lease, resources []lockengine
 		l.State, l.GrantedAt, l.Blocked, l.reached, l.ticket = Waiting, nil, nil, 1, l.ticket+1
 		t.join(l)
 		t.save(l)
-		t.writes.Queue(`UPDATE tablelock.leases SET resources = $2, lines = $3 WHERE id = $1`, l.ID, l.Resources, l.Lines)
+		t.queued.Queue(`UPDATE tablelock.leases SET resources = $2, lines = $3 WHERE id = $1`, l.ID, l.Resources, l.Lines)
 	})
 }
 

@@ -128,6 +128,8 @@ type Lease struct {
 	Lines     []lockengine.LineKey
 	// Tokens has one for each line granted so far.
 	Tokens map[lockengine.LineKey]uint64
+	// Batch is the one that granted the last of them.
+	Batch BatchID
 
 	lockengine.Who
 	// JobID tells one run of a job from another.
@@ -238,7 +240,7 @@ func statusOf(state State, grantedAt *time.Time, blocked *lockengine.Reason) loc
 	return lockengine.Status{Phase: lockengine.PhaseHeld, Since: grantedAt.UTC()}
 }
 
-const leaseColumns = `id, number, state, ancestors, is_attempt, request, default_database, resources, lines, reached, ticket, tokens,
+const leaseColumns = `id, number, state, ancestors, is_attempt, request, default_database, resources, lines, reached, ticket, tokens, batch,
 	class, job, job_id, step, transformation, label, person, maintenance, owner, process, run, is_unique, attempt,
 	life, fence, passive, sessions, acknowledged, stale_after, takeover_after,
 	clock_timestamp(), asked_at, heartbeat_at, granted_at, releasing_at, ended_at,
@@ -246,28 +248,50 @@ const leaseColumns = `id, number, state, ancestors, is_attempt, request, default
 
 func scanLease(row pgx.CollectableRow) (*Lease, error) {
 	l := new(Lease)
-	return l, row.Scan(&l.ID, &l.Number, &l.State, &l.Ancestors, &l.IsAttempt, &l.Request, &l.Database, &l.Resources, &l.Lines, &l.reached, &l.ticket, &l.Tokens,
+	return l, row.Scan(&l.ID, &l.Number, &l.State, &l.Ancestors, &l.IsAttempt, &l.Request, &l.Database, &l.Resources, &l.Lines, &l.reached, &l.ticket, &l.Tokens, &l.Batch,
 		&l.Class, &l.Job, &l.JobID, &l.Step, &l.Transformation, &l.Label, &l.Person, &l.Maintenance, &l.Owner, &l.Process, &l.Run, &l.Unique, &l.Attempt,
 		&l.Life, &l.Fence, &l.Passive, &l.Sessions, &l.Acknowledged, &l.StaleAfter, &l.TakeoverAfter,
 		&l.Now, &l.AskedAt, &l.HeartbeatAt, &l.GrantedAt, &l.ReleasingAt, &l.EndedAt,
 		&l.Blocked, &l.Prior, &l.Owed, &l.Waits, &l.Outcome, &l.Error, &l.EndedBy, &l.EndReason, &l.untold)
 }
 
+const selectLeasesSQL = `SELECT ` + leaseColumns + ` FROM tablelock.leases WHERE `
+
 // selectLeases reads the leases that the SQL after WHERE picks.
 func selectLeases(ctx context.Context, q querier, where string, args ...any) ([]*Lease, error) {
-	rows, err := q.Query(ctx, `SELECT `+leaseColumns+` FROM tablelock.leases WHERE `+where, args...)
+	rows, err := q.Query(ctx, selectLeasesSQL+where, args...)
 	if err != nil {
 		return nil, err
 	}
 	return pgx.CollectRows(rows, scanLease)
 }
 
-// lock reads leases for update. Every transaction locks them in id order.
-func (t *txn) lock(ctx context.Context, ids ...string) ([]*Lease, error) {
-	if len(ids) == 0 {
-		return nil, nil
+// queueLeases queues a statement that returns leaseColumns. Sending the batch fills in the result.
+func queueLeases(b *pgx.Batch, result *[]*Lease, sql string, args ...any) {
+	b.Queue(sql, args...).Query(func(rows pgx.Rows) (err error) {
+		*result, err = pgx.CollectRows(rows, scanLease)
+		return err
+	})
+}
+
+// find is selectLeases in the same round trip as the queued statements.
+func (t *txn) find(ctx context.Context, where string, args ...any) (leases []*Lease, err error) {
+	queueLeases(&t.queued, &leases, selectLeasesSQL+where, args...)
+	err = t.flush(ctx)
+	return leases, err
+}
+
+// queueLock reads leases for update. Every transaction locks them in id order.
+func (t *txn) queueLock(result *[]*Lease, ids ...string) {
+	if len(ids) > 0 {
+		queueLeases(&t.queued, result, selectLeasesSQL+`id = ANY($1) ORDER BY id FOR UPDATE`, ids)
 	}
-	return selectLeases(ctx, t, `id = ANY($1) ORDER BY id FOR UPDATE`, ids)
+}
+
+func (t *txn) lock(ctx context.Context, ids ...string) (leases []*Lease, err error) {
+	t.queueLock(&leases, ids...)
+	err = t.flush(ctx)
+	return leases, err
 }
 
 func (t *txn) lockOne(ctx context.Context, id string) (*Lease, error) {
@@ -287,10 +311,10 @@ func one(id string, leases []*Lease, err error) (*Lease, error) {
 
 // save writes what can change in a locked lease.
 func (t *txn) save(l *Lease) {
-	t.writes.Queue(`UPDATE tablelock.leases SET state = $2, reached = $3, ticket = $4, tokens = $5, attempt = $6, acknowledged = $7,
+	t.queued.Queue(`UPDATE tablelock.leases SET state = $2, reached = $3, ticket = $4, tokens = $5, attempt = $6, acknowledged = $7,
 		granted_at = $8, releasing_at = $9, ended_at = $10, blocked = $11, prior = $12, waits = $13,
-		outcome = $14, error = $15, ended_by = $16, end_reason = $17, untold = $18 WHERE id = $1`,
+		outcome = $14, error = $15, ended_by = $16, end_reason = $17, untold = $18, batch = $19 WHERE id = $1`,
 		l.ID, l.State, l.reached, l.ticket, l.Tokens, l.Attempt, l.Acknowledged,
 		l.GrantedAt, l.ReleasingAt, l.EndedAt, l.Blocked, l.Prior, l.Waits,
-		l.Outcome, l.Error, l.EndedBy, l.EndReason, l.untold)
+		l.Outcome, l.Error, l.EndedBy, l.EndReason, l.untold, l.Batch)
 }

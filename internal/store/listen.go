@@ -4,26 +4,11 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 )
-
-// LeaseChannel's notifications name, between commas, leases whose state changed, each as id:state.
-const LeaseChannel = "tablelock_leases"
-
-// announce has the transaction tell everyone of l's new state.
-func (t *txn) announce(l *Lease) { t.woken = append(t.woken, l.ID+":"+string(l.State)) }
-
-// notify queues the notifications for the leases that the transaction changed.
-func (t *txn) notify() {
-	const perPayload = 160 // at most 47 bytes each, of 8,000
-	for ids := range slices.Chunk(t.woken, perPayload) {
-		t.writes.Queue(`SELECT pg_notify($1, $2)`, LeaseChannel, strings.Join(ids, ","))
-	}
-}
 
 // Subscribe calls fn with the payload of each NOTIFY on the channel, until the
 // returned function is called. fn must not block. It also gets an empty payload

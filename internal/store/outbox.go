@@ -1,10 +1,8 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
-	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -15,9 +13,24 @@ import (
 // The outbox gives each line's operations one order, and lets one batch at a
 // time be in flight to its workflow. Concurrent signals would starve it.
 //
-// Whoever queues an operation then calls Take, and so does the transaction that
-// publishes a batch. Both lock the line's row first. If Take finds a batch in
+// A transaction that queues an operation tries to number a batch, and if it
+// cannot, its process calls Take. The transaction that publishes a batch numbers
+// the next. Both it and Take lock the line's row first. If Take finds a batch in
 // flight, that batch is published later and sees the operation, so none is stranded.
+
+// BatchID tells a batch from every other, of any line.
+type BatchID int64
+
+// Outgoing is what a committed transaction leaves its process to do for a line.
+type Outgoing struct {
+	Line lockengine.LineKey
+	// Ops is a numbered batch to signal. Without one, Take must be called.
+	Ops []lockengine.Op
+	// Unhurried means that Take can wait: there are only releases, and nobody waits for them.
+	Unhurried bool
+
+	onlyReleases, published bool
+}
 
 func lineHash(key lockengine.LineKey) [16]byte {
 	sum := sha256.Sum256([]byte(key))
@@ -25,57 +38,82 @@ func lineHash(key lockengine.LineKey) [16]byte {
 }
 
 func (t *txn) enqueue(line lockengine.LineKey, op lockengine.Op) {
-	t.writes.Queue(`INSERT INTO tablelock.outbox (line, key, op) VALUES ($1, $2, $3)`, lineHash(line), line, op)
-	t.pending = append(t.pending, line)
+	t.queued.Queue(`INSERT INTO tablelock.outbox (line, key, op) VALUES ($1, $2, $3)`, lineHash(line), line, op)
+	if t.outgoing[line] == nil {
+		t.outgoing[line] = &Outgoing{Line: line, onlyReleases: true}
+	}
+	if op.Release == "" {
+		t.outgoing[line].onlyReleases = false
+	}
 }
 
-// numberSQL numbers the next batch, unless one is in flight. A batch has at most
-// 500 operations and, but for its first, 100 kB, so that it fits a payload beside
-// its line.
+// opsSQL gathers outbox rows into a batch.
+const opsSQL = `jsonb_agg(op || jsonb_build_object('seq', seq) ORDER BY seq)`
+
+// numberSQL numbers the next batch, unless one is in flight or, with $2, nobody
+// waits. A batch has at most 500 operations and, but for its first, 100 kB, so
+// that it fits a payload beside its line.
+//
+// It never waits for the line's row: its transaction may have locked leases, and
+// publishing locks those after the line. The row must be as the statement's
+// snapshot has it, or the outbox would be an older one too.
+//
+// It tells the leases that the batch is likely to grant their last line: the first
+// waiter after a release, and where nobody waits, those that ask.
 const numberSQL = `
 	WITH idle AS (
-		SELECT numbered FROM tablelock.lines WHERE hash = $1 AND numbered = applied
+		SELECT numbered FROM tablelock.lines
+		WHERE hash = $1 AND numbered = applied AND numbered = (SELECT numbered FROM tablelock.lines WHERE hash = $1) FOR UPDATE SKIP LOCKED
+	), first AS (
+		SELECT lease FROM tablelock.entries WHERE line = $1 AND entry->'token' IS NULL ORDER BY (entry->>'rank')::bigint LIMIT 1
 	), oldest AS (
-		SELECT id, op FROM tablelock.outbox WHERE line = $1 AND EXISTS (SELECT FROM idle) ORDER BY id LIMIT 500
+		SELECT id, op FROM tablelock.outbox WHERE line = $1 AND EXISTS (SELECT FROM idle) AND (NOT $2 OR EXISTS (SELECT FROM first)) ORDER BY id LIMIT 500
 	), counted AS (
 		SELECT id, row_number() OVER w AS n, sum(octet_length(op::text)) OVER w AS bytes FROM oldest WINDOW w AS (ORDER BY id)
 	), batch AS (
 		UPDATE tablelock.outbox o SET seq = idle.numbered + c.n FROM counted c, idle
-		WHERE o.line = $1 AND o.id = c.id AND (c.n = 1 OR c.bytes <= 100000) RETURNING o.seq, o.op
+		WHERE o.line = $1 AND o.id = c.id AND (c.n = 1 OR c.bytes <= 100000) RETURNING o.id, o.seq, o.op
 	), sent AS (
 		UPDATE tablelock.lines SET numbered = (SELECT max(seq) FROM batch), sent_at = now(), resend_at = now() + interval '2 seconds'
 		WHERE hash = $1 AND EXISTS (SELECT FROM batch)
+	), likely AS (
+		SELECT lease FROM first WHERE EXISTS (SELECT FROM batch WHERE op ? 'release')
+		UNION ALL SELECT op->'acquire'->>'lease' FROM batch WHERE op ? 'acquire' AND NOT EXISTS (SELECT FROM first) LIMIT 100
 	)
-	SELECT seq, op FROM batch`
+	SELECT EXISTS (SELECT FROM idle), (SELECT ` + opsSQL + ` FROM batch), (
+		SELECT pg_notify('` + leaseChannel + `', string_agg(lease || ':` + likelyNews + `:' || (SELECT max(id) FROM batch), ',')) FROM likely
+		WHERE (SELECT reached = cardinality(lines) FROM tablelock.leases WHERE id = lease) HAVING count(*) > 0)`
 
-func collectOps(rows pgx.Rows) ([]lockengine.Op, error) {
-	ops, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (lockengine.Op, error) {
-		var op lockengine.Op
-		var seq uint64
-		err := row.Scan(&seq, &op)
-		op.Seq = seq
-		return op, err
-	})
-	slices.SortFunc(ops, func(a, b lockengine.Op) int { return cmp.Compare(a.Seq, b.Seq) })
-	return ops, err
-}
-
-func queueNumbering(b *pgx.Batch, line lockengine.LineKey, ops *[]lockengine.Op) {
-	b.Queue(numberSQL, lineHash(line)).Query(func(rows pgx.Rows) (err error) {
-		*ops, err = collectOps(rows)
+func queueNumbering(b *pgx.Batch, out *Outgoing) {
+	b.Queue(numberSQL, lineHash(out.Line), out.onlyReleases).QueryRow(func(row pgx.Row) error {
+		var idle bool
+		err := row.Scan(&idle, &out.Ops, nil)
+		out.Unhurried = idle && out.onlyReleases && len(out.Ops) == 0
 		return err
 	})
 }
 
+// number queues the numbering of the transaction's lines, which saves a Take
+// between two holders. Past a few lines it would keep the first ones waiting.
+func (t *txn) number() {
+	const few = 8
+	for _, out := range t.outgoing {
+		if out.published || len(t.outgoing) <= few {
+			queueNumbering(&t.queued, out)
+		}
+	}
+}
+
 // Take numbers the line's next batch and returns it for the caller to send. It
 // returns none while another is in flight.
-func (s *Store) Take(ctx context.Context, line lockengine.LineKey) (ops []lockengine.Op, err error) {
+func (s *Store) Take(ctx context.Context, line lockengine.LineKey) ([]lockengine.Op, error) {
 	// A batch of statements is one transaction and one round trip.
 	var b pgx.Batch
+	out := Outgoing{Line: line}
 	b.Queue(`INSERT INTO tablelock.lines (hash, key) VALUES ($1, $2) ON CONFLICT (hash) DO UPDATE SET key = excluded.key WHERE false`, lineHash(line), line)
-	queueNumbering(&b, line, &ops)
-	err = s.pool.SendBatch(ctx, &b).Close()
-	return ops, explain(err)
+	queueNumbering(&b, &out)
+	err := s.pool.SendBatch(ctx, &b).Close()
+	return out.Ops, explain(err)
 }
 
 // Overdue returns the lines whose batch was sent but not published in time, and

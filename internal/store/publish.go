@@ -5,9 +5,11 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"maps"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/tablelock/tablelock/internal/wire"
 	"github.com/tablelock/tablelock/lockengine"
@@ -16,52 +18,73 @@ import (
 var errRejected = lockengine.Errorf(lockengine.Conflict, "the decision does not follow from the stored line")
 
 // Publish stores a lock workflow's decision, moves its leases on, and numbers
-// the line's next batch for the caller to send.
+// the line's next batch.
 //
 // It accepts only a decision that starts from the stored version and applies
 // exactly the batch in flight. The engine is deterministic, so any run that
 // passes has decided the same. A run that was reset or replaced, a local activity
 // that ran twice and a forged signal all fail here, and change nothing.
-func (s *Store) Publish(ctx context.Context, d wire.Decision) (result wire.Published, next []lockengine.Op, err error) {
+func (s *Store) Publish(ctx context.Context, d wire.Decision) (result wire.Published, err error) {
+	answers := make(map[string]lockengine.Event)
+	for _, e := range d.Events {
+		if e.Kind == lockengine.Granted || e.Kind == lockengine.Refused {
+			answers[text(e.Entry.Lease)] = e // Nothing has vouched for it yet.
+		}
+	}
 	err = s.inTxn(ctx, func(t *txn) error {
-		if err := t.consume(ctx, d); err != nil {
+		var leases []*Lease
+		batch := t.consume(d)
+		t.queueLock(&leases, slices.Collect(maps.Keys(answers))...)
+		if err := t.flush(ctx); err != nil {
 			return err
 		}
+		if err := batch.is(d.Ops); err != nil {
+			return err
+		}
+		t.outgoing[d.Line] = &Outgoing{Line: d.Line, published: true}
 		t.writeEntries(d)
-		if result, err = t.advance(ctx, d); err != nil {
-			return err
+		result = wire.Published{}
+		for _, l := range leases {
+			if err := t.advance(ctx, l, answers[l.ID], batch.id, &result); err != nil {
+				return err
+			}
 		}
-		queueNumbering(&t.writes, d.Line, &next)
 		return nil
 	})
 	if errors.Is(err, errRejected) {
-		return wire.Published{Rejected: true}, nil, nil
+		return wire.Published{Rejected: true}, nil
 	}
-	return result, next, err
+	return result, err
 }
 
-// consume advances the line's version and deletes the batch from the outbox.
-func (t *txn) consume(ctx context.Context, d wire.Decision) error {
-	hash := lineHash(d.Line)
-	var current bool
-	var inFlight []lockengine.Op
-	t.writes.Queue(`UPDATE tablelock.lines SET applied = numbered, token = $3 WHERE hash = $1 AND applied = $2 RETURNING true`,
-		hash, d.From, d.Token).Query(func(rows pgx.Rows) error {
-		current = rows.Next()
-		return nil
-	})
-	t.writes.Queue(`DELETE FROM tablelock.outbox WHERE line = $1 AND seq IS NOT NULL RETURNING seq, op`, hash).Query(func(rows pgx.Rows) (err error) {
-		inFlight, err = collectOps(rows)
-		return err
-	})
-	if err := t.flush(ctx); err != nil {
-		return err
-	}
-	stored, err := json.Marshal(inFlight)
+// consumed is the batch that was in flight.
+type consumed struct {
+	// current means that the line was at the decision's version.
+	current bool
+	id      BatchID
+	ops     []lockengine.Op
+}
+
+// consume queues the statements that advance the line's version and delete its batch from the outbox.
+func (t *txn) consume(d wire.Decision) *consumed {
+	hash, c := lineHash(d.Line), new(consumed)
+	t.queued.Queue(`UPDATE tablelock.lines SET applied = numbered, token = $3 WHERE hash = $1 AND applied = $2`, hash, d.From, d.Token).
+		Exec(func(tag pgconn.CommandTag) error {
+			c.current = tag.RowsAffected() == 1
+			return nil
+		})
+	t.queued.Queue(`WITH batch AS (DELETE FROM tablelock.outbox WHERE line = $1 AND seq IS NOT NULL RETURNING id, seq, op)
+		SELECT coalesce(max(id), 0), `+opsSQL+` FROM batch`, hash).QueryRow(func(row pgx.Row) error { return row.Scan(&c.id, &c.ops) })
+	return c
+}
+
+// is returns errRejected unless ops are exactly the batch.
+func (c *consumed) is(ops []lockengine.Op) error {
+	stored, err := json.Marshal(c.ops)
 	if err != nil {
 		return err
 	}
-	if applied, err := json.Marshal(d.Ops); err != nil || !current || !bytes.Equal(stored, applied) {
+	if applied, err := json.Marshal(ops); err != nil || !c.current || len(ops) == 0 || !bytes.Equal(stored, applied) {
 		return errRejected
 	}
 	return nil
@@ -83,55 +106,41 @@ func (t *txn) writeEntries(d wire.Decision) {
 		seen[e.Entry.Lease] = true
 	}
 	if len(left) > 0 {
-		t.writes.Queue(`DELETE FROM tablelock.entries WHERE line = $1 AND lease = ANY($2)`, lineHash(d.Line), left)
+		t.queued.Queue(`DELETE FROM tablelock.entries WHERE line = $1 AND lease = ANY($2)`, lineHash(d.Line), left)
 	}
 	if len(changed) > 0 {
-		t.writes.Queue(`INSERT INTO tablelock.entries SELECT $1, e->>'lease', e FROM jsonb_array_elements($2) e
+		t.queued.Queue(`INSERT INTO tablelock.entries SELECT $1, e->>'lease', e FROM jsonb_array_elements($2) e
 			ON CONFLICT (line, lease) DO UPDATE SET entry = excluded.entry`, lineHash(d.Line), changed)
 	}
 }
 
-// advance sends each granted lease to its next line, and ends the refused ones.
-// A lease that has ended, or given the table back, has another state or ticket
-// and is left alone.
-func (t *txn) advance(ctx context.Context, d wire.Decision) (result wire.Published, err error) {
-	answers := make(map[string]lockengine.Event)
-	var ids []string
-	for _, e := range d.Events {
-		if e.Kind == lockengine.Granted || e.Kind == lockengine.Refused {
-			answers[e.Entry.Lease], ids = e, append(ids, e.Entry.Lease)
+// advance sends a granted lease to its next line, or ends a refused one. A lease
+// that has ended, or given the table back, has another state or ticket and is left alone.
+func (t *txn) advance(ctx context.Context, l *Lease, e lockengine.Event, batch BatchID, result *wire.Published) error {
+	line := l.Line()
+	switch {
+	case l.State != Waiting || l.ticket != e.Entry.Ticket:
+	case e.Kind == lockengine.Refused:
+		refusal, err := t.freshRefusal(ctx, line, e)
+		if err != nil {
+			return err
 		}
-	}
-	leases, err := t.lock(ctx, ids...)
-	if err != nil {
-		return result, err
-	}
-	for _, l := range leases {
-		e := answers[l.ID]
-		switch {
-		case l.State != Waiting || l.ticket != e.Entry.Ticket:
-		case e.Kind == lockengine.Refused:
-			refusal, err := t.freshRefusal(ctx, d.Line, e)
-			if err != nil {
-				return result, err
-			}
-			t.halt(l, Ending{Outcome: Refused, Error: refusal})
-		case l.reached < len(l.Lines):
-			l.Tokens[d.Line], l.reached, l.ticket = e.Entry.Token, l.reached+1, l.ticket+1
-			t.join(l)
-			t.save(l)
-		default:
-			if result.At.IsZero() {
-				result.At = l.Now.UTC()
-			}
-			l.Tokens[d.Line], l.State, l.GrantedAt = e.Entry.Token, Granted, &result.At
-			result.Holding = append(result.Holding, l.ID)
-			t.announce(l)
-			t.tellLines(l, l.Lines[:l.reached-1])
-			t.save(l)
+		t.halt(l, Ending{Outcome: Refused, Error: refusal})
+	case l.reached < len(l.Lines):
+		l.Tokens[line], l.reached, l.ticket = e.Entry.Token, l.reached+1, l.ticket+1
+		t.join(l)
+		t.save(l)
+	default:
+		if result.At.IsZero() {
+			result.At = l.Now.UTC()
 		}
+		l.Tokens[line], l.State, l.GrantedAt, l.Batch = e.Entry.Token, Granted, &result.At, batch
+		result.Holding = append(result.Holding, l.ID)
+		t.announce(l)
+		t.tellLines(l, l.Lines[:l.reached-1])
+		t.save(l)
 	}
-	return result, nil
+	return nil
 }
 
 // freshRefusal words a refusal again with the blocker's present status, which
@@ -139,9 +148,6 @@ func (t *txn) advance(ctx context.Context, d wire.Decision) (result wire.Publish
 func (t *txn) freshRefusal(ctx context.Context, key lockengine.LineKey, e lockengine.Event) (*lockengine.Error, error) {
 	if e.Refusal.Reason == nil {
 		return e.Refusal, nil
-	}
-	if err := t.flush(ctx); err != nil {
-		return nil, err
 	}
 	lines, err := readLines(ctx, t, []lockengine.LineKey{key}, e.Refusal.Reason.Lease)
 	if err != nil {

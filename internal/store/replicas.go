@@ -33,7 +33,7 @@ func (s *Store) NameReplicas(ctx context.Context, names map[string]string) error
 // DeclareGone records, with its audit record, that a replica is no longer waited for.
 func (s *Store) DeclareGone(ctx context.Context, name string, record *AuditRecord) error {
 	return s.inTxn(ctx, func(t *txn) error {
-		t.writes.Queue(`INSERT INTO tablelock.gone VALUES ($1) ON CONFLICT DO NOTHING`, name)
+		t.queued.Queue(`INSERT INTO tablelock.gone VALUES ($1) ON CONFLICT DO NOTHING`, name)
 		return WriteAudit(ctx, t, record)
 	})
 }

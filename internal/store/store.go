@@ -11,7 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jackc/pgx/v5/stdlib"
@@ -28,9 +27,9 @@ var migrations embed.FS
 type Store struct {
 	pool     *pgxpool.Pool
 	listener *listener
-	// OnPending, if set before first use, is called with the lines that a
-	// committed transaction queued operations for.
-	OnPending func([]lockengine.LineKey)
+	// OnOutgoing is called with what each committed transaction leaves to be sent.
+	// Whoever changes leases must set it before first use.
+	OnOutgoing func(Outgoing)
 }
 
 // Open connects and brings the schema up to date. A schema that is newer than
@@ -119,54 +118,6 @@ func explain(err error) error {
 		}
 	}
 	return lockengine.Errorf(lockengine.Unavailable, "PostgreSQL is unavailable: %v", err)
-}
-
-// txn is a transaction that collects its writes and sends them together.
-type txn struct {
-	pgx.Tx
-	writes  pgx.Batch
-	woken   []string
-	pending []lockengine.LineKey
-}
-
-// A process frozen inside a transaction would keep its rows locked, and so
-// block its own takeover. PostgreSQL ends such a session instead.
-const begin = `BEGIN; SET LOCAL idle_in_transaction_session_timeout = '5s'`
-
-// inTxn runs fn in a transaction, again if PostgreSQL chose it as a deadlock's victim.
-func (s *Store) inTxn(ctx context.Context, fn func(*txn) error) error {
-	for {
-		var t *txn
-		err := pgx.BeginTxFunc(ctx, s.pool, pgx.TxOptions{BeginQuery: begin}, func(tx pgx.Tx) error {
-			t = &txn{Tx: tx}
-			if err := fn(t); err != nil {
-				return err
-			}
-			t.notify()
-			return t.flush(ctx)
-		})
-		if pg, ok := errors.AsType[*pgconn.PgError](err); ok && pg.Code == "40P01" {
-			continue
-		}
-		if err == nil && len(t.pending) > 0 && s.OnPending != nil {
-			s.OnPending(t.pending)
-		}
-		return explain(err)
-	}
-}
-
-func (t *txn) flush(ctx context.Context) error {
-	if t.writes.Len() == 0 {
-		return nil
-	}
-	writes := t.writes
-	t.writes = pgx.Batch{}
-	return t.SendBatch(ctx, &writes).Close()
-}
-
-// querier is a pool or a transaction.
-type querier interface {
-	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
 }
 
 // text makes a string fit for PostgreSQL, which stores neither NUL nor invalid UTF-8.

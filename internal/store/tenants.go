@@ -13,7 +13,9 @@ import (
 
 // Transact runs fn in a transaction, again if it was a deadlock's victim. Errors get a code.
 func (s *Store) Transact(ctx context.Context, fn func(pgx.Tx) error) error {
-	return s.inTxn(ctx, func(t *txn) error { return fn(t) })
+	return pastDeadlocks(func() error {
+		return pgx.BeginTxFunc(ctx, s.pool, pgx.TxOptions{BeginQuery: "BEGIN; " + limitIdling}, fn)
+	})
 }
 
 // Collect runs a query and scans its rows. Errors get a code.

@@ -1,0 +1,60 @@
+package locks
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/tablelock/tablelock/internal/clickhouse"
+	"github.com/tablelock/tablelock/internal/store"
+)
+
+// admissionLook is what a granted lease must know of ClickHouse before it starts.
+type admissionLook struct {
+	// links is nil for a lease that follows no views.
+	links     func(context.Context) (clickhouse.Links, error)
+	mutations func(context.Context) (clickhouse.Survey, error)
+}
+
+func (m *Manager) startLook(l *store.Lease) admissionLook {
+	look := admissionLook{mutations: m.looks.mutations.start(l.Tables(mayWrite))}
+	if followed := followedTables(l.Request, l.Resources); len(followed) > 0 && !l.IsAttempt {
+		look.links = m.looks.links.start(followed)
+	}
+	return look
+}
+
+// earlyLook is taken while Temporal decides the batch that grants a lease.
+//
+// That is as good as a look after the grant. A numbered batch has only one
+// outcome, and a release enters it only once ClickHouse is quiet. So everyone
+// whom the lease waited for had finished before the look began.
+type earlyLook struct {
+	admissionLook
+	of    *store.Lease
+	batch store.BatchID
+	began time.Time
+}
+
+// earlyLookLasts bounds what a slow Temporal could hide of the work of those who take no lock.
+const earlyLookLasts = 250 * time.Millisecond
+
+// prepare begins a look, and gets the spare session ready, for a grant that batch is likely to make.
+func (w *waiter) prepare(batch store.BatchID) {
+	l := w.last
+	// A schema change waits even for mutations that took no lock, so it looks as late as it can.
+	if l != nil && l.State == store.Waiting && len(l.Tables(isChange)) == 0 {
+		w.early = &earlyLook{admissionLook: w.m.startLook(l), of: l, batch: batch, began: time.Now()}
+	}
+	w.spare.Refresh(w.m.ctx)
+}
+
+// look returns the early look, once, if it was for l's grant. Otherwise it begins another.
+func (w *waiter) look(l *store.Lease) admissionLook {
+	early := w.early
+	w.early = nil
+	if early == nil || early.batch != l.Batch || time.Since(early.began) > earlyLookLasts || !slices.Equal(early.of.Resources, l.Resources) {
+		return w.m.startLook(l)
+	}
+	return early.admissionLook
+}

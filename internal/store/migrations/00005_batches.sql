@@ -1,0 +1,6 @@
+-- +goose Up
+
+-- The batch that granted a lease its last line. A batch goes by the outbox id of its last operation.
+ALTER TABLE tablelock.leases ADD COLUMN batch bigint NOT NULL DEFAULT 0;
+
+CREATE INDEX entries_waiting ON tablelock.entries (line, ((entry->>'rank')::bigint)) WHERE entry->'token' IS NULL;
