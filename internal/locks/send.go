@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"go.temporal.io/api/serviceerror"
 	"go.temporal.io/sdk/client"
 	"go.uber.org/zap"
 
@@ -111,8 +112,18 @@ func (m *Manager) signal(line lockengine.LineKey, ops []lockengine.Op) {
 	ctx, cancel := context.WithTimeout(m.ctx, callTimeout)
 	defer cancel()
 	id := wire.LineWorkflowID(line)
-	_, err := m.temporal.SignalWithStartWorkflow(ctx, id, signalName(ops), wire.Batch{Ops: ops},
-		client.StartWorkflowOptions{ID: id, TaskQueue: wire.TaskQueue, WorkflowTaskTimeout: 5 * time.Second}, wire.LineWorkflow, line)
+	name, batch := signalName(ops), wire.Batch{Ops: ops}
+	// A plain signal costs Temporal less, and only a line's first finds no workflow as a rule.
+	var err error
+	start := len(ops) == 0 || ops[0].Seq == 1
+	if !start {
+		err = m.temporal.SignalWorkflow(ctx, id, "", name, batch)
+		_, start = errors.AsType[*serviceerror.NotFound](err)
+	}
+	if start {
+		_, err = m.temporal.SignalWithStartWorkflow(ctx, id, name, batch,
+			client.StartWorkflowOptions{ID: id, TaskQueue: wire.TaskQueue, WorkflowTaskTimeout: 5 * time.Second}, wire.LineWorkflow, line)
+	}
 	if err != nil && !errors.Is(m.ctx.Err(), context.Canceled) {
 		m.log.Warn("cannot signal a lock workflow; it will be sent again", zap.Stringer("table", line), zap.Error(err))
 	}
