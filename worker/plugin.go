@@ -29,6 +29,7 @@ import (
 	"github.com/tablelock/tablelock/internal/config"
 	"github.com/tablelock/tablelock/internal/locks"
 	"github.com/tablelock/tablelock/internal/lockworker"
+	"github.com/tablelock/tablelock/internal/reach"
 	"github.com/tablelock/tablelock/internal/steps"
 	"github.com/tablelock/tablelock/lockengine"
 )
@@ -78,10 +79,12 @@ func NewPlugin(ctx context.Context, c Config) (_ *Plugin, err error) {
 	if options.Config, err = c.standaloneConfig(); err != nil {
 		return nil, err
 	}
-	if options.Temporal, err = connect(c.Temporal, options.Logger); err != nil {
+	temporal, err := connect(c.Temporal, options.Logger)
+	if err != nil {
 		return nil, err
 	}
-	p := &Plugin{stops: []func(){options.Temporal.Close}}
+	options.Temporal = reach.Client{Client: temporal}
+	p := &Plugin{stops: []func(){temporal.Close}}
 	defer func() {
 		if err != nil {
 			p.Close()
@@ -92,7 +95,7 @@ func NewPlugin(ctx context.Context, c Config) (_ *Plugin, err error) {
 	}
 	p.Plugin, p.stops = &steps.Plugin{Locks: p.locks}, append(p.stops, p.locks.Close)
 	if c.Standalone {
-		if err := p.serve(ctx, options.Temporal, options.Logger); err != nil {
+		if err := p.serve(ctx, temporal, options.Logger); err != nil {
 			return nil, err
 		}
 	}

@@ -6,33 +6,33 @@ import (
 	"errors"
 	"log/slog"
 
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
-	"go.temporal.io/api/serviceerror"
-	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/log"
 
 	"github.com/tablelock/tablelock/internal/clickhouse"
 	"github.com/tablelock/tablelock/internal/locks"
+	"github.com/tablelock/tablelock/internal/reach"
 )
 
 const startAServer = "start 'tablelock serve' with this DATABASE_URL, or set DATABASE_URL to the one that it uses"
 
+// unreached is the failure of a connection, with the fix for an outage unless the error has its own.
+func unreached(err error, fix string) Check {
+	if refusal, ok := errors.AsType[*reach.Refusal](err); ok {
+		err, fix = refusal.Cause, refusal.Fix
+	}
+	return fail("%v", err).fix("%s", fix)
+}
+
 // checkPostgres connects by itself, because opening the store would create the schema in a wrong database.
 func (d *doctor) checkPostgres(ctx context.Context) Check {
 	const fix = "set DATABASE_URL to postgres://user:password@host:5432/database, and check that PostgreSQL is running there"
-	pool, err := pgxpool.ParseConfig(d.DatabaseURL)
-	if d.DatabaseURL == "" || err != nil {
-		// The parser's own message may repeat the password.
-		return fail("DATABASE_URL is not set, or is malformed").fix(fix)
-	}
-	config := pool.ConnConfig
-	conn, err := pgx.ConnectConfig(ctx, config)
+	conn, err := reach.Postgres(ctx, d.DatabaseURL)
 	if err != nil {
-		return fail("%v", err).fix(fix)
+		return unreached(err, fix)
 	}
 	defer conn.Close(ctx)
+	config := conn.Config()
 	var hasSchema, readOnly bool
 	if err := conn.QueryRow(ctx, `SELECT to_regnamespace('tablelock') IS NOT NULL, current_setting('transaction_read_only')::bool`).Scan(&hasSchema, &readOnly); err != nil {
 		return fail("%v", err).fix(fix)
@@ -52,16 +52,12 @@ func (d *doctor) checkTemporal(ctx context.Context) Check {
 	const fix = "check TEMPORAL_ADDRESS, the TLS and API key variables, and that Temporal is running there"
 	options, address := d.Temporal, cmp.Or(d.Temporal.HostPort, client.DefaultHostPort)
 	options.Logger = log.NewStructuredLogger(slog.New(slog.DiscardHandler))
-	c, err := client.DialContext(ctx, options)
-	if err != nil {
-		return fail("cannot reach %s: %v", address, err).fix(fix)
+	var err error
+	if d.temporal, err = client.NewLazyClient(options); err == nil {
+		err = reach.Temporal(ctx, d.temporal, options)
 	}
-	d.temporal = c
-	_, err = c.WorkflowService().DescribeNamespace(ctx, &workflowservice.DescribeNamespaceRequest{Namespace: d.namespace()})
-	if _, missing := errors.AsType[*serviceerror.NamespaceNotFound](err); missing {
-		return fail("%s has no namespace %s", address, d.namespace()).fix("set TEMPORAL_NAMESPACE to the server's, or run 'temporal operator namespace create'")
-	} else if err != nil {
-		return fail("cannot use the namespace %s at %s: %v", d.namespace(), address, err).fix(fix)
+	if err != nil {
+		return unreached(err, fix)
 	}
 	return pass("connected to the namespace %s at %s", d.namespace(), address)
 }
@@ -70,13 +66,13 @@ func (d *doctor) checkClickHouse(ctx context.Context) Check {
 	account, err := clickhouse.ParseAccount(d.ClickHouseURL)
 	if err == nil {
 		d.account = account
-		d.login, err = account.Identify(ctx)
+		err = reach.ClickHouse(ctx, account)
 	}
 	if err == nil {
-		err = account.Exec(ctx, "SELECT 1") // Only this names the database.
+		d.login, err = account.Identify(ctx)
 	}
 	if err != nil {
-		return fail("%v", err).fix("set CLICKHOUSE_URL to http://user:password@host:8123/database, and check that ClickHouse is running there")
+		return unreached(err, "set CLICKHOUSE_URL to http://user:password@host:8123/database, and check that ClickHouse is running there")
 	}
 	return pass("connected to %s", account)
 }

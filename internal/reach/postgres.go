@@ -1,0 +1,58 @@
+package reach
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/tablelock/tablelock/lockengine"
+)
+
+// Postgres connects, and leaves the schema alone. The caller closes the connection.
+func Postgres(ctx context.Context, url string) (*pgx.Conn, error) {
+	config, err := parsePostgres(url)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := pgx.ConnectConfig(ctx, config)
+	if err == nil {
+		return conn, nil
+	}
+	if pg, ok := errors.AsType[*pgconn.PgError](err); ok {
+		// The classes are invalid authorization, no such database, and no right to connect.
+		if slices.Contains([]string{"28", "3D", "42"}, pg.Code[:2]) {
+			return nil, &Refusal{fmt.Errorf("PostgreSQL refuses the login: %w", pg), "check the user, password, database and sslmode in DATABASE_URL"}
+		}
+		return nil, fmt.Errorf("PostgreSQL takes no connection now: %w", pg)
+	}
+	fixes := tlsFixes{untrusted: "check the host and sslrootcert in DATABASE_URL", unwelcome: "check sslcert and sslkey in DATABASE_URL"}
+	// The default sslmode goes on without TLS, so there a server that has none is not the cause.
+	if !slices.ContainsFunc(config.Fallbacks, func(f *pgconn.FallbackConfig) bool { return f.TLSConfig == nil }) {
+		fixes.notTLS = "turn on ssl in PostgreSQL, or change sslmode in DATABASE_URL"
+	}
+	return nil, fixes.judge(fmt.Errorf("cannot reach PostgreSQL: %w", err))
+}
+
+func parsePostgres(url string) (*pgx.ConnConfig, error) {
+	// The parser's own message may repeat the password. That of its cause, for TLS, does not.
+	pool, err := pgxpool.ParseConfig(url)
+	switch {
+	case url != "" && err == nil:
+		return pool.ConnConfig, nil
+	case url != "" && strings.Contains(err.Error(), "failed to configure TLS"):
+		return nil, &Refusal{
+			lockengine.Errorf(lockengine.Invalid, "TLS for PostgreSQL: %v", errors.Unwrap(err)),
+			"check sslmode, sslrootcert, sslcert and sslkey in DATABASE_URL",
+		}
+	}
+	return nil, &Refusal{
+		lockengine.Errorf(lockengine.Invalid, "the PostgreSQL address is not set, or is malformed"),
+		"set DATABASE_URL to postgres://user:password@host:5432/database",
+	}
+}
