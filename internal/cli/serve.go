@@ -23,6 +23,7 @@ func (a *app) serve() *cobra.Command {
 
 It reads DATABASE_URL, CLICKHOUSE_URL (an HTTP address) and Temporal's standard
 variables, such as TEMPORAL_ADDRESS, TEMPORAL_NAMESPACE and TEMPORAL_API_KEY.
+It waits for a service that is down, and exits if one refuses those settings.
 
 Every call needs a token. 'tablelock user bootstrap EMAIL' makes the first.`,
 		Args: cobra.NoArgs,
@@ -42,6 +43,9 @@ Every call needs a token. 'tablelock user bootstrap EMAIL' makes the first.`,
 			}
 			s, err := server.Start(cmd.Context(), opts)
 			if err != nil {
+				if cmd.Context().Err() != nil {
+					return nil // It was told to stop while it waited for PostgreSQL.
+				}
 				return err
 			}
 			if found, err := s.Ops.Directory.HasAdmin(cmd.Context()); err == nil && !found {

@@ -6,12 +6,15 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	"github.com/tablelock/tablelock/internal/reach"
 )
 
 // health is the answer of /readyz. It needs no token, so it names no host and no cause.
 type health struct {
-	// Ready leaves out Temporal and ClickHouse: while either is down, holders
-	// must still renew, and operators still look.
+	// Ready needs Temporal and ClickHouse to have answered once, so that a rollout
+	// stops at a wrong address. Their later outages do not count: holders must
+	// still renew, and operators still look.
 	Ready      bool `json:"ready"`
 	PostgreSQL bool `json:"postgresql"`
 	Temporal   bool `json:"temporal"`
@@ -26,8 +29,8 @@ const (
 )
 
 type readiness struct {
-	server  *Server
-	serving context.Context
+	server *Server
+	front  *front
 
 	mu     sync.Mutex
 	last   health
@@ -36,7 +39,7 @@ type readiness struct {
 
 func (r *readiness) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	h := r.probe()
-	h.Ready = h.PostgreSQL && r.serving.Err() == nil
+	h.Ready = h.PostgreSQL && r.server.started.Load() && r.server.serving.Err() == nil
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Cache-Control", "no-store")
 	if !h.Ready {
@@ -51,14 +54,17 @@ func (r *readiness) probe() health {
 	if time.Since(r.probed) < probeEvery {
 		return r.last
 	}
-	ctx, cancel := context.WithTimeout(r.serving, probeFor)
+	s := r.server
+	ctx, cancel := context.WithTimeout(s.serving, probeFor)
 	defer cancel()
-	manager := r.server.Ops.Manager
 	var probes sync.WaitGroup
-	probes.Go(func() { r.last.PostgreSQL = manager.Store().Pool().Ping(ctx) == nil })
-	probes.Go(func() { r.last.ClickHouse = manager.ClickHouse().Exec(ctx, "SELECT 1") == nil })
+	// Ops is set before the routes are.
 	probes.Go(func() {
-		_, err := r.server.Temporal.CheckHealth(ctx, nil)
+		r.last.PostgreSQL = r.front.routes.Load() != nil && s.Ops.Manager.Store().Pool().Ping(ctx) == nil
+	})
+	probes.Go(func() { r.last.ClickHouse = reach.ClickHouse(ctx, s.clickHouse) == nil })
+	probes.Go(func() {
+		_, err := reach.Client{Client: s.Temporal}.CheckHealth(ctx, nil)
 		r.last.Temporal = err == nil
 	})
 	probes.Wait()

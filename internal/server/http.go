@@ -16,8 +16,8 @@ import (
 	"github.com/tablelock/tablelock/lockengine"
 )
 
-// listen opens the configured address, and returns the URL at which this machine reaches it.
-func listen(ctx context.Context, cfg config.Config) (net.Listener, string, error) {
+// bind opens the configured address, and returns the URL at which this machine reaches it.
+func bind(ctx context.Context, cfg config.Config) (net.Listener, string, error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", cfg.Listen)
 	if err != nil {
 		return nil, "", lockengine.Errorf(lockengine.Failed, "%v; choose another address with --listen", err)

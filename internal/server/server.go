@@ -8,11 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"net/http"
 	"slices"
 	"sync"
-	"time"
+	"sync/atomic"
 
 	"go.temporal.io/sdk/client"
 	temporallog "go.temporal.io/sdk/log"
@@ -32,6 +31,7 @@ import (
 	"github.com/tablelock/tablelock/internal/lockworker"
 	"github.com/tablelock/tablelock/internal/metrics"
 	"github.com/tablelock/tablelock/internal/ops"
+	"github.com/tablelock/tablelock/internal/reach"
 	"github.com/tablelock/tablelock/internal/rest"
 	"github.com/tablelock/tablelock/lockengine"
 )
@@ -53,24 +53,31 @@ type Server struct {
 	Ops      *ops.Ops
 	Temporal client.Client
 
-	log *zap.Logger
+	log        *zap.Logger
+	clickHouse *clickhouse.Account
+	front      *front
+	// started is set once every service has answered, and every part runs.
+	started  atomic.Bool
+	starting sync.WaitGroup
 	// stops undo the start, last first.
 	stops   []func()
 	closing sync.Once
+	// serving ends as the shutdown begins.
+	serving     context.Context
+	stopServing context.CancelFunc
 	// life ends only when a part of the server fails, with that cause.
 	life context.Context
 	fail context.CancelCauseFunc
 }
 
-// grace is how long calls in progress get to finish at shutdown. It leaves the
-// rest time within the 30 seconds that orchestrators usually allow.
-const grace = 20 * time.Second
-
-// Start returns once the server answers. ctx bounds only the start: the server
-// runs until Close. It needs PostgreSQL and Temporal now; ClickHouse may come later.
+// Start returns once the API answers, which takes PostgreSQL, and answers the
+// health routes while it waits. Temporal and ClickHouse may come later. A service
+// that refuses its settings fails the start or, if it comes later, the server.
+// ctx bounds only the start: the server runs until Close.
 func Start(ctx context.Context, opts Options) (*Server, error) {
 	s := &Server{log: cmp.Or(opts.Log, zap.NewNop())}
 	s.life, s.fail = context.WithCancelCause(context.WithoutCancel(ctx))
+	s.serving, s.stopServing = context.WithCancel(s.life)
 	if err := s.start(ctx, opts); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
@@ -78,28 +85,38 @@ func Start(ctx context.Context, opts Options) (*Server, error) {
 	return s, nil
 }
 
-func (s *Server) start(ctx context.Context, opts Options) error {
-	web, err := newHTTPServer(opts.Config.TLS, s.log)
-	if err != nil {
+func (s *Server) start(ctx context.Context, opts Options) (err error) {
+	if err := s.makeClients(opts); err != nil {
 		return err
 	}
 	// A second server started by mistake must fail before it shares its timing with the first.
-	listener, url, err := listen(ctx, opts.Config)
-	if err != nil {
+	if s.front, err = s.listen(ctx, opts.Config); err != nil {
 		return err
 	}
-	s.URL = url
-	s.atClose(func() { _ = listener.Close() }) // The HTTP server has usually closed it.
-	if err := s.connect(ctx, opts); err != nil {
+	startup := s.newStartup(opts)
+	if err := startup.until(ctx, startup.serving); err != nil {
 		return err
 	}
-	if err := s.work(opts.Temporal.Namespace); err != nil {
-		return err
+	if startup.complete() {
+		s.started.Store(true)
+		return nil
 	}
-	return s.serve(web, listener)
+	s.starting.Go(func() {
+		if err := startup.until(s.serving, startup.complete); err == nil {
+			s.started.Store(true)
+		} else if s.serving.Err() == nil {
+			s.fail(err)
+		}
+	})
+	return nil
 }
 
-func (s *Server) connect(ctx context.Context, opts Options) (err error) {
+// makeClients connects to nothing.
+func (s *Server) makeClients(opts Options) (err error) {
+	if s.clickHouse, err = clickhouse.ParseAccount(opts.ClickHouseURL); err != nil {
+		return fmt.Errorf("CLICKHOUSE_URL: %w", err)
+	}
+	s.atClose(s.clickHouse.Close)
 	// The SDK reports each worker's start and stop, which is noise beside the server's own lines.
 	opts.Temporal.Logger = temporallog.NewStructuredLogger(slog.New(zapslog.NewHandler(
 		s.log.WithOptions(zap.IncreaseLevel(max(s.log.Level(), zap.WarnLevel))).Core(), zapslog.WithName("temporal"))))
@@ -107,25 +124,36 @@ func (s *Server) connect(ctx context.Context, opts Options) (err error) {
 		return lockengine.Errorf(lockengine.Invalid, "cannot use Temporal's settings: %v", err)
 	}
 	s.atClose(s.Temporal.Close)
+	return nil
+}
 
+// open starts all that needs only PostgreSQL, so that holders can renew and
+// release at a server that has restarted during another service's outage.
+func (s *Server) open(ctx context.Context, opts Options) error {
 	cfg := opts.Config
-	// A malformed address is reported by locks.Open.
-	if account, err := clickhouse.ParseAccount(opts.ClickHouseURL); err == nil {
-		cfg.DefaultDatabase = account.Database()
-	}
+	cfg.DefaultDatabase = s.clickHouse.Database()
 	manager, err := locks.Open(ctx, locks.Options{
-		DatabaseURL: opts.DatabaseURL, ClickHouseURL: opts.ClickHouseURL, Temporal: s.Temporal, Logger: s.log, Role: "server", Config: &cfg,
+		DatabaseURL: opts.DatabaseURL, ClickHouseURL: opts.ClickHouseURL, Temporal: reach.Client{Client: s.Temporal},
+		Logger: s.log, Role: "server", Config: &cfg,
 	})
 	if err != nil {
 		return err
 	}
 	s.atClose(manager.Close)
-	s.Ops = &ops.Ops{Config: cfg, Manager: manager, Directory: auth.New(manager.Store().Pool())}
-
-	if _, err := s.Temporal.CheckHealth(ctx, nil); err != nil {
-		return lockengine.Errorf(lockengine.Unavailable, "cannot reach Temporal at %s; check TEMPORAL_ADDRESS: %v",
-			cmp.Or(opts.Temporal.HostPort, client.DefaultHostPort), err)
+	jobs := job.New(change.Deps{Config: cfg, Locks: manager, Temporal: s.Temporal, Namespace: opts.Temporal.Namespace, Log: s.log})
+	s.Ops = &ops.Ops{
+		Config: cfg, Manager: manager, Directory: auth.New(manager.Store().Pool()), Jobs: jobs, Changes: jobs.Changes(), Events: jobs.Events(),
 	}
+	handler, err := api.New(s.serving, s.Ops, s.log)
+	if err != nil {
+		return err
+	}
+	mux := http.NewServeMux()
+	mux.Handle(rest.BasePath+"/", handler)
+	mux.Handle("/", page.New(s.serving, s.Ops, s.log))
+	mux.Handle("GET /metrics", metrics.Handler(s.serving, manager, s.log))
+	s.front.routes.Store(mux)
+	s.background(manager.Supervise)
 	return nil
 }
 
@@ -133,18 +161,16 @@ func (s *Server) connect(ctx context.Context, opts Options) (err error) {
 // table that has dropped out costs one replay of its history when next used.
 var limitWorkflowCache = sync.OnceFunc(func() { worker.SetStickyWorkflowCacheSize(3000) })
 
-// work starts the lock worker and the background loops.
-func (s *Server) work(namespace string) error {
+// work starts the lock worker, and the sweep that restarts lost workflows.
+func (s *Server) work() error {
 	limitWorkflowCache()
 	w := lockworker.New(s.Temporal, s.Ops.Manager, s.fail)
-	jobs := job.New(change.Deps{Config: s.Ops.Config, Locks: s.Ops.Manager, Temporal: s.Temporal, Namespace: namespace, Log: s.log})
-	s.Ops.Jobs, s.Ops.Changes, s.Ops.Events = jobs, jobs.Changes(), jobs.Events()
-	sweep := jobs.Register(w)
+	sweep := s.Ops.Jobs.Register(w)
 	if err := w.Start(); err != nil {
-		return fmt.Errorf("cannot start the lock worker; check TEMPORAL_NAMESPACE: %w", err)
+		// Temporal has just accepted these settings, so it must have gone away again.
+		return lockengine.Errorf(lockengine.Unavailable, "cannot start the lock worker: %v", err)
 	}
 	s.atClose(w.Stop)
-	s.background(s.Ops.Manager.Supervise)
 	s.background(sweep)
 	return nil
 }
@@ -157,42 +183,6 @@ func (s *Server) background(loop func(context.Context)) {
 	s.atClose(func() { cancel(); running.Wait() })
 }
 
-func (s *Server) serve(web *http.Server, listener net.Listener) error {
-	serving, stopServing := context.WithCancel(s.life)
-	s.atClose(stopServing)
-	handler, err := api.New(serving, s.Ops, s.log)
-	if err != nil {
-		return err
-	}
-	mux := http.NewServeMux()
-	mux.Handle(rest.BasePath+"/", handler)
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
-	mux.Handle("GET /readyz", &readiness{server: s, serving: serving})
-	mux.Handle("/", page.New(serving, s.Ops, s.log))
-	mux.Handle("GET /metrics", metrics.Handler(serving, s.Ops.Manager, s.log))
-	web.Handler = mux
-
-	go func() {
-		serve := web.Serve
-		if web.TLSConfig != nil {
-			serve = func(l net.Listener) error { return web.ServeTLS(l, "", "") }
-		}
-		if err := serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			s.fail(fmt.Errorf("the listener stopped: %w", err))
-		}
-	}()
-	s.atClose(func() {
-		s.log.Info("shutting down")
-		stopServing()
-		ctx, cancel := context.WithTimeout(context.Background(), grace)
-		defer cancel()
-		if err := web.Shutdown(ctx); err != nil {
-			s.log.Warn("cutting off calls that are still in progress", zap.Error(errors.Join(err, web.Close())))
-		}
-	})
-	return nil
-}
-
 func (s *Server) atClose(stop func()) { s.stops = append(s.stops, stop) }
 
 // Failed is closed when a part of the server has stopped for good. Close then returns the cause.
@@ -202,6 +192,11 @@ func (s *Server) Failed() <-chan struct{} { return s.life.Done() }
 // at another server, or at this one when it is back. It may be called again.
 func (s *Server) Close() error {
 	s.closing.Do(func() {
+		s.stopServing()
+		s.starting.Wait()
+		if s.front != nil {
+			s.front.shutDown()
+		}
 		for _, stop := range slices.Backward(s.stops) {
 			stop()
 		}

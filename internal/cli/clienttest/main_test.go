@@ -4,6 +4,7 @@ package clienttest
 import (
 	"bytes"
 	"encoding/json"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -118,6 +119,13 @@ func (p *process) exits(status int) *process {
 func (s shell) run(status int, args ...string) string {
 	s.t.Helper()
 	return s.start(args...).exits(status).stdout.String()
+}
+
+func parseURL(t *testing.T, address string) *url.URL {
+	t.Helper()
+	u, err := url.Parse(address)
+	require.NoError(t, err)
+	return u
 }
 
 // decode requires that the text is exactly one JSON value.
