@@ -44,7 +44,7 @@ func RunChild() {
 			os.Exit(0)
 		}()
 	}
-	// A start fails while a service is down, and an orchestrator would try again.
+	// A worker's start fails while a service is down, and an orchestrator would try again.
 	for err := start(ctx); err != nil && sleep(ctx, 500*time.Millisecond); err = start(ctx) {
 		fmt.Fprintln(os.Stderr, "starting again after:", err)
 	}
