@@ -89,9 +89,8 @@ func (c *call) verifiedEmail(attempt url.Values) (string, error) {
 	raw, _ := token.Extra("id_token").(string)
 	id, err := c.provider.Load().Verifier(&oidc.Config{ClientID: client.ClientID}).Verify(c.ctx, raw)
 	var claims struct {
-		Email string `json:"email"`
-		// Some providers, whose addresses are all set by an admin, leave it out.
-		Verified *bool `json:"email_verified"`
+		Email    string `json:"email"`
+		Verified *bool  `json:"email_verified"`
 	}
 	if err == nil {
 		err = id.Claims(&claims)
@@ -103,6 +102,10 @@ func (c *call) verifiedEmail(attempt url.Values) (string, error) {
 		return "", lockengine.Errorf(lockengine.Unauthenticated, "the sign-on provider answered for another sign-in; try again")
 	case claims.Email == "" || claims.Verified != nil && !*claims.Verified:
 		return "", lockengine.Errorf(lockengine.Forbidden, "the sign-on provider gave no verified email address")
+	case claims.Verified == nil && !c.ops.Config.OIDC.AssumeVerified:
+		// Where people can set their own address, anyone could otherwise sign in as an admin.
+		return "", lockengine.Errorf(lockengine.Forbidden,
+			"the sign-on provider does not say whether the email address is verified; if only its admins can set addresses, set oidc.assume_verified")
 	}
 	return claims.Email, nil
 }

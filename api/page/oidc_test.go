@@ -5,6 +5,7 @@ import (
 	"crypto/rsa"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
@@ -23,7 +24,7 @@ import (
 	"github.com/tablelock/tablelock/internal/servertest"
 )
 
-// provider signs anyone in at once. Its claims replace those of a valid identity.
+// provider signs anyone in at once. Its claims replace those of a valid identity, and null removes one.
 type provider struct {
 	url    string
 	mu     sync.Mutex
@@ -54,6 +55,7 @@ func startProvider(t *testing.T) *provider {
 			p.url, time.Now().Add(time.Hour).Unix(), p.asked.Get("nonce"))
 		assert.NoError(t, json.Unmarshal([]byte(valid), &claims))
 		assert.NoError(t, json.Unmarshal([]byte(p.claims), &claims))
+		maps.DeleteFunc(claims, func(_ string, value json.RawMessage) bool { return string(value) == "null" })
 		payload, err := json.Marshal(claims)
 		assert.NoError(t, err)
 		w.Header().Set("Content-Type", "application/json")
@@ -66,23 +68,37 @@ func startProvider(t *testing.T) *provider {
 	return p
 }
 
-func TestSingleSignOn(t *testing.T) {
+// withProvider starts a server that has the user ops@example.com, and opens its page.
+func withProvider(t *testing.T, assumeVerified bool) (s *servertest.Server, b *tab, signIn func(claims string)) {
 	useBrowser(t)
 	p, cfg := startProvider(t), calm()
-	cfg.OIDC = config.OIDC{Issuer: p.url, ClientID: "tablelock", ClientSecret: "client-secret"}
-	s := servertest.Start(t, cfg)
+	cfg.OIDC = config.OIDC{Issuer: p.url, ClientID: "tablelock", ClientSecret: "client-secret", AssumeVerified: assumeVerified}
+	s = servertest.Start(t, cfg)
 	s.Token(t, "ops@example.com", auth.LocksView)
-	b := newTab(t, s.URL)
-	signIn := func(claims string) {
+	b = newTab(t, s.URL)
+	return s, b, func(claims string) {
 		p.mu.Lock()
 		p.claims = claims
 		p.mu.Unlock()
 		b.visit("/jobs")
 		b.click("a", "Use single sign-on")
 	}
+}
+
+func TestSingleSignOnCanAssumeThatAddressesAreVerified(t *testing.T) {
+	_, b, signIn := withProvider(t, true)
+	signIn(`{"email_verified": false}`)
+	b.see(".notice", "no verified email")
+	signIn(`{"email_verified": null}`)
+	b.see(".account", "ops@example.com")
+}
+
+func TestSingleSignOn(t *testing.T) {
+	s, b, signIn := withProvider(t, false)
 	for claims, refusal := range map[string]string{
 		`{"email": "stranger@example.com"}`: "is not a user",
 		`{"email_verified": false}`:         "no verified email",
+		`{"email_verified": null}`:          "oidc.assume_verified",
 		`{"nonce": "another"}`:              "another sign-in",
 		`{"aud": "another"}`:                "not valid",
 		`{"exp": 1}`:                        "not valid",

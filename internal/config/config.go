@@ -129,6 +129,8 @@ type OIDC struct {
 	ClientID     string `yaml:"client_id"`
 	ClientSecret string `yaml:"client_secret"`
 	RedirectURL  string `yaml:"redirect_url"`
+	// AssumeVerified accepts an address that comes with no email_verified claim.
+	AssumeVerified bool `yaml:"assume_verified"`
 }
 
 // Retention says how long ended leases and jobs, and audit records, are kept.

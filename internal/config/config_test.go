@@ -54,7 +54,7 @@ func TestEveryKeyIsRead(t *testing.T) {
 			OfferTTL: 90 * time.Minute, AbortWait: 6 * time.Second, LongWait: 7 * time.Minute, LongHeld: 24 * time.Hour,
 		},
 		Changes:         config.Changes{Allow: []string{"s3"}},
-		OIDC:            config.OIDC{Issuer: "https://id.example.com", ClientID: "tablelock", ClientSecret: "secret", RedirectURL: "https://locks.example.com/back"},
+		OIDC:            config.OIDC{Issuer: "https://id.example.com", ClientID: "tablelock", ClientSecret: "secret", RedirectURL: "https://locks.example.com/back", AssumeVerified: true},
 		Retention:       config.Retention{History: 30 * 24 * time.Hour, Audit: 48 * time.Hour},
 		DefaultDatabase: "default",
 	}, got)
@@ -123,6 +123,7 @@ func TestFaultsNameTheirLine(t *testing.T) {
 		"timing: &t {<<: *t}":                      `:1: timing: too many values`,
 		"tls:\n  cert_file: a":                     `:1: tls: set both cert_file and key_file`,
 		"oidc:\n  issuer: https://id.example.com":  `:1: oidc.client_id: a value is required`,
+		"oidc:\n  assume_verified: maybe":          `:2: oidc.assume_verified: "maybe" is neither true nor false`,
 		"clickhouse:\n  fence: sesion":             `:2: clickhouse.fence: unknown fence "sesion"; did you mean "session"?`,
 		"clickhouse:\n  writers: ['u:${SECRET}@']": `:2: clickhouse.writers[0]: expected an address`,
 		"workflows:\n  - name: a\n  - name: a":     `:3: workflows[1].name: "a" is already used on line 2`,

@@ -117,6 +117,13 @@ func (f *file) decode(n *yaml.Node, v reflect.Value, key string) error {
 		v.SetString(text)
 		return nil
 	}
+	if v.Kind() == reflect.Bool {
+		if text != "true" && text != "false" {
+			return f.errorf(key, "%q is neither true nor false", written)
+		}
+		v.SetBool(text == "true")
+		return nil
+	}
 	d, err := parseDuration(text)
 	if err != nil {
 		return f.errorf(key, "%q is not a duration; write a number and a unit, such as 10s, 15m, 2h or 30d", written)

@@ -32,5 +32,5 @@ timing:
   long_wait: 7m
   long_held: 1d
 changes: {allow: [s3]}
-oidc: {issuer: "https://id.example.com", client_id: tablelock, client_secret: secret, redirect_url: "https://locks.example.com/back"}
+oidc: {issuer: "https://id.example.com", client_id: tablelock, client_secret: secret, redirect_url: "https://locks.example.com/back", assume_verified: true}
 retention: {history: 30d, audit: 48h}
