@@ -28,6 +28,8 @@ func (e engine) run() error {
 	start, hold := filepath.Join(e.Dir, "start.sql"), filepath.Join(e.Dir, "hold.fifo")
 	err := errors.Join(
 		os.WriteFile(start, []byte("SYSTEM START LISTEN TCP; SYSTEM START LISTEN HTTP;\n"), 0o600),
+		// The console forgets its log tables when it ends, and cannot make them again over their old data.
+		os.RemoveAll(filepath.Join(e.Dir, "data", "data", "system")),
 		os.RemoveAll(hold),
 		unix.Mkfifo(hold, 0o600),
 	)

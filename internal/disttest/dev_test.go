@@ -73,6 +73,7 @@ func TestDevKeepsItsDataAndLeavesNoProcess(t *testing.T) {
 	require.NotNil(t, ui)
 	assert.Contains(t, fetch(t, ui[1]+"/api/v1/namespaces", ""), `"default"`)
 	first.load(t)
+	first.query(t, "SYSTEM FLUSH LOGS query_log")
 
 	refusal, err := devCommand(t, dir).CombinedOutput()
 	require.Error(t, err)
@@ -86,6 +87,8 @@ func TestDevKeepsItsDataAndLeavesNoProcess(t *testing.T) {
 	second := startDev(t, dir, first.vars...)
 	assert.Equal(t, first.env, second.env)
 	second.load(t)
+	second.query(t, "SYSTEM FLUSH LOGS query_log")
+	assert.NotEqual(t, "0", second.query(t, "SELECT count() FROM system.query_log WHERE query_kind = 'Insert'"))
 	for _, service := range []string{"start-dev", "postgres -D", "clickhouse"} {
 		require.NotZero(t, second.child(t, service), service)
 	}

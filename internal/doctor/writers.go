@@ -3,6 +3,7 @@ package doctor
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -76,8 +77,11 @@ func (d *doctor) checkWriters(ctx context.Context) Check {
 	}
 	logs, err := clickhouse.QueryReplicas[writes](ctx, d.locks.Warehouse(),
 		fmt.Sprintf(writesSQL, strings.Join(names, ", "), strings.Join(firsts, ", "), int(d.Since.Seconds())))
-	if err != nil {
-		return warn("cannot read system.query_log: %v", err).fix("turn query_log on and %s, or use a shorter --since", d.grant([]string{"SELECT ON system.query_log"}))
+	const unknownTable = 60
+	if e, ok := errors.AsType[*clickhouse.Exception](err); ok && e.Code == unknownTable {
+		return warn("ClickHouse has no system.query_log").fix("turn query_log on; if it is on, run SYSTEM FLUSH LOGS, since the first flush makes the table")
+	} else if err != nil {
+		return warn("cannot read system.query_log: %v", err).fix("%s, or use a shorter --since", d.grant([]string{"SELECT ON system.query_log"}))
 	}
 	if d.report.Writers, err = d.unlocked(ctx, slices.Concat(slices.Collect(maps.Values(logs))...), byName); err != nil {
 		return fail("cannot look up the writers' leases: %v", err).fix(again)
