@@ -60,6 +60,11 @@ func (a *app) run(ctx context.Context, args []string) int {
 	root.SetIn(a.stdin)
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
+	root.InitDefaultCompletionCmd(args...)
+	if completion, _, err := root.Find([]string{"completion"}); err == nil {
+		// A shell that is told to read this command's output must not get its help.
+		completion.RunE = needsSubcommand
+	}
 	cmd, err := root.ExecuteContextC(ctx)
 	if err != nil && !a.started {
 		// Parsing may have stopped before it reached --json.
@@ -89,14 +94,11 @@ func report[T any](a *app, value T, text func(w io.Writer)) error {
 // group returns a command that only holds subcommands. Cobra alone would
 // answer a misspelt subcommand with help and status 0.
 func group(use, short string, subcommands ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   use,
-		Short: short,
-		Args:  cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			return usagef("'%s' needs a subcommand; see '%[1]s --help'", cmd.CommandPath())
-		},
-	}
+	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: needsSubcommand}
 	cmd.AddCommand(subcommands...)
 	return cmd
+}
+
+func needsSubcommand(cmd *cobra.Command, _ []string) error {
+	return usagef("'%s' needs a subcommand; see '%[1]s --help'", cmd.CommandPath())
 }

@@ -83,3 +83,14 @@ func TestVersion(t *testing.T) {
 	assert.Regexp(t, `^(devel|v\d+\..*)$`, got.Version)
 	assert.Equal(t, runtime.GOOS+"/"+runtime.GOARCH, got.Platform)
 }
+
+func TestCompletion(t *testing.T) {
+	assert.Contains(t, output(t, tablelock(t, nil, "completion", "zsh")), "#compdef tablelock")
+	assert.Contains(t, output(t, tablelock(t, nil, "__complete", "change", "su")), "submit\t")
+	for _, args := range [][]string{{"completion"}, {"completion", "bsah"}} {
+		cmd := tablelock(t, nil, args...)
+		out, _ := cmd.Output()
+		assert.Equal(t, 2, cmd.ProcessState.ExitCode())
+		assert.Empty(t, out)
+	}
+}
