@@ -140,6 +140,13 @@ func (d *devRun) serve(ctx context.Context) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, srv.Close()) }()
+	select {
+	case <-srv.Started(): // A given service may be down for now.
+	case <-srv.Failed():
+		return nil // Close has the cause
+	case <-ctx.Done():
+		return nil
+	}
 	if err := d.announce(ctx, srv, opts); err != nil {
 		return err
 	}

@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"context"
+	"errors"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -42,10 +44,9 @@ Every call needs a token. 'tablelock user bootstrap EMAIL' makes the first.`,
 				return usagef("cannot read Temporal's settings: %v", err)
 			}
 			s, err := server.Start(cmd.Context(), opts)
-			if err != nil {
-				if cmd.Context().Err() != nil {
-					return nil // It was told to stop while it waited for PostgreSQL.
-				}
+			if errors.Is(err, context.Canceled) {
+				return nil // It was told to stop while it waited for PostgreSQL.
+			} else if err != nil {
 				return err
 			}
 			if found, err := s.Ops.Directory.HasAdmin(cmd.Context()); err == nil && !found {

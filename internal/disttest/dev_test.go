@@ -113,6 +113,16 @@ func TestDevKeepsItsDataAndLeavesNoProcess(t *testing.T) {
 	third.load(t)
 }
 
+func TestDevIsNotReadyUntilAGivenServiceIs(t *testing.T) {
+	env, dir := teststack.Private(t, devstack.Options{NoPostgres: true, NoClickHouse: true}), t.TempDir()
+	require.NoError(t, env.Stack.Temporal.Kill())
+	p := background(t, tablelock(t, env.Vars(), "dev", "--dir", dir, "--listen", "127.0.0.1:0", "--log-level", "info"))
+	p.await(t, "serving")
+	require.NoError(t, env.Stack.Temporal.Start(t.Context()))
+	output(t, tablelock(t, ready(t, dir, p).vars, "run", "--table", "t", "--", "true"))
+	assert.Regexp(t, `(?s)waiting for Temporal.*Temporal answers.*tablelock is ready`, p.log(t))
+}
+
 // openDir returns a folder that every user can enter.
 func openDir(t *testing.T, mode os.FileMode) string {
 	t.Helper()

@@ -39,7 +39,11 @@ type readiness struct {
 
 func (r *readiness) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	h := r.probe()
-	h.Ready = h.PostgreSQL && r.server.started.Load() && r.server.serving.Err() == nil
+	select {
+	case <-r.server.started:
+		h.Ready = h.PostgreSQL && r.server.serving.Err() == nil
+	default:
+	}
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Cache-Control", "no-store")
 	if !h.Ready {

@@ -11,7 +11,6 @@ import (
 	"net/http"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"go.temporal.io/sdk/client"
 	temporallog "go.temporal.io/sdk/log"
@@ -56,9 +55,8 @@ type Server struct {
 	log        *zap.Logger
 	clickHouse *clickhouse.Account
 	front      *front
-	// started is set once every service has answered, and every part runs.
-	started  atomic.Bool
-	starting sync.WaitGroup
+	started    chan struct{}
+	starting   sync.WaitGroup
 	// stops undo the start, last first.
 	stops   []func()
 	closing sync.Once
@@ -75,7 +73,7 @@ type Server struct {
 // that refuses its settings fails the start or, if it comes later, the server.
 // ctx bounds only the start: the server runs until Close.
 func Start(ctx context.Context, opts Options) (*Server, error) {
-	s := &Server{log: cmp.Or(opts.Log, zap.NewNop())}
+	s := &Server{log: cmp.Or(opts.Log, zap.NewNop()), started: make(chan struct{})}
 	s.life, s.fail = context.WithCancelCause(context.WithoutCancel(ctx))
 	s.serving, s.stopServing = context.WithCancel(s.life)
 	if err := s.start(ctx, opts); err != nil {
@@ -98,12 +96,12 @@ func (s *Server) start(ctx context.Context, opts Options) (err error) {
 		return err
 	}
 	if startup.complete() {
-		s.started.Store(true)
+		close(s.started)
 		return nil
 	}
 	s.starting.Go(func() {
 		if err := startup.until(s.serving, startup.complete); err == nil {
-			s.started.Store(true)
+			close(s.started)
 		} else if s.serving.Err() == nil {
 			s.fail(err)
 		}
@@ -184,6 +182,9 @@ func (s *Server) background(loop func(context.Context)) {
 }
 
 func (s *Server) atClose(stop func()) { s.stops = append(s.stops, stop) }
+
+// Started is closed once every service has answered, and every part runs.
+func (s *Server) Started() <-chan struct{} { return s.started }
 
 // Failed is closed when a part of the server has stopped for good. Close then returns the cause.
 func (s *Server) Failed() <-chan struct{} { return s.life.Done() }
