@@ -47,31 +47,43 @@ func TableLock(ctx workflow.Context, key lockengine.LineKey) error {
 		if err = workflow.Await(ctx, func() bool { return full() || slices.ContainsFunc(inbox, hasMail) }); err != nil {
 			break
 		}
-		batches, suspect := collect(inbox)
+		mail := collect(inbox)
 		// Rolling over before publishing leaves the batch in flight, which holds back
 		// the next signal. A signal that arrived now would void the rollover.
 		if full() {
 			collect([]workflow.ReceiveChannel{rollover})
 			return workflow.NewContinueAsNewError(ctx, wire.LineWorkflow, key)
 		}
-		err = t.handle(batches, suspect)
+		if err = t.handle(mail.batches, mail.suspect); err == nil && mail.ahead {
+			err = t.fetch()
+		}
 	}
 	return err
 }
 
-// collect empties the channels. suspect means that something in them was not a plain batch.
-func collect(inbox []workflow.ReceiveChannel) (batches [][]lockengine.Op, suspect bool) {
+// mail is what the signals brought.
+type mail struct {
+	batches [][]lockengine.Op
+	// ahead means that a signal came ahead of its batch, and suspect that one made no sense.
+	ahead, suspect bool
+}
+
+// collect empties the channels.
+func collect(inbox []workflow.ReceiveChannel) (m mail) {
 	for _, c := range inbox {
 		for c.Len() > 0 {
 			var batch wire.Batch
-			if c.ReceiveAsync(&batch) && isPlain(batch.Ops) {
-				batches = append(batches, batch.Ops)
-			} else {
-				suspect = true
+			switch ok := c.ReceiveAsync(&batch); {
+			case ok && isPlain(batch.Ops):
+				m.batches = append(m.batches, batch.Ops)
+			case ok && batch.Releasing != "":
+				m.ahead = true
+			default:
+				m.suspect = true
 			}
 		}
 	}
-	return batches, suspect
+	return m
 }
 
 // isPlain reports whether a batch is cheap enough to apply before the store has
@@ -114,6 +126,15 @@ func (t *table) handle(batches [][]lockengine.Op, suspect bool) error {
 		return t.load()
 	}
 	return nil
+}
+
+// fetch waits a moment for the batch whose signal came ahead of it.
+func (t *table) fetch() error {
+	var ops []lockengine.Op
+	if err := workflow.ExecuteLocalActivity(t.ctx, wire.AwaitActivity, t.key).Get(t.ctx, &ops); err != nil || len(ops) == 0 {
+		return err
+	}
+	return t.handle([][]lockengine.Op{ops}, false)
 }
 
 // load replaces the line with the published one, and applies the batch in flight.

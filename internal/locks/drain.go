@@ -141,6 +141,7 @@ func (m *Manager) drainRound(due map[string]*draining) error {
 	}
 	_ = fences.Wait()
 
+	began := time.Now()
 	survey, surveyErr := m.warehouse.Survey(ctx, tables)
 	if len(survey.Silent) > 0 {
 		survey.Silent = filter(survey.Silent, func(name string) bool { return !slices.Contains(replicas().Gone, name) })
@@ -156,7 +157,13 @@ func (m *Manager) drainRound(due map[string]*draining) error {
 			quiet = append(quiet, v.ID)
 		}
 	}
-	return m.conclude(ctx, verdicts, quiet)
+	var calm []lockengine.Table
+	if len(quiet) > 0 && time.Since(began) < earlyLookLasts {
+		calm = filter(tables, func(t lockengine.Table) bool {
+			return survey.Hidden[t] == nil && len(on([]lockengine.Table{t}, survey.Mutations)) == 0
+		})
+	}
+	return m.conclude(ctx, verdicts, quiet, calm)
 }
 
 func (m *Manager) stillReleasing(ctx context.Context, due map[string]*draining) ([]*verdict, error) {
@@ -187,10 +194,10 @@ func (m *Manager) stillReleasing(ctx context.Context, due map[string]*draining) 
 }
 
 // conclude passes on the quiet leases' locks, and records why the others must wait.
-func (m *Manager) conclude(ctx context.Context, verdicts []*verdict, quiet []string) (err error) {
+func (m *Manager) conclude(ctx context.Context, verdicts []*verdict, quiet []string, calm []lockengine.Table) (err error) {
 	var ended []string
 	if len(quiet) > 0 {
-		if ended, err = m.store.Finish(ctx, quiet); err != nil {
+		if ended, err = m.store.Finish(ctx, quiet, calm); err != nil {
 			return err
 		}
 		m.drainer.drop(ended...)

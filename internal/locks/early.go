@@ -16,8 +16,12 @@ type admissionLook struct {
 	mutations func(context.Context) (clickhouse.Survey, error)
 }
 
-func (m *Manager) startLook(l *store.Lease) admissionLook {
-	look := admissionLook{mutations: m.looks.mutations.start(l.Tables(mayWrite))}
+// startLook begins the look. calm means that its tables are known to have no mutation.
+func (m *Manager) startLook(l *store.Lease, calm bool) admissionLook {
+	look := admissionLook{mutations: func(context.Context) (clickhouse.Survey, error) { return clickhouse.Survey{}, nil }}
+	if !calm {
+		look.mutations = m.looks.mutations.start(l.Tables(mayWrite))
+	}
 	if followed := followedTables(l.Request, l.Resources); len(followed) > 0 && !l.IsAttempt {
 		look.links = m.looks.links.start(followed)
 	}
@@ -39,12 +43,12 @@ type earlyLook struct {
 // earlyLookLasts bounds what a slow Temporal could hide of the work of those who take no lock.
 const earlyLookLasts = 250 * time.Millisecond
 
-// prepare begins a look, and gets the spare session ready, for a grant that batch is likely to make.
-func (w *waiter) prepare(batch store.BatchID) {
+// prepare begins a look, and gets the spare session ready, for a grant that is likely.
+func (w *waiter) prepare(news store.News) {
 	l := w.last
 	// A schema change waits even for mutations that took no lock, so it looks as late as it can.
 	if l != nil && l.State == store.Waiting && len(l.Tables(isChange)) == 0 {
-		w.early = &earlyLook{admissionLook: w.m.startLook(l), of: l, batch: batch, began: time.Now()}
+		w.early = &earlyLook{admissionLook: w.m.startLook(l, news.Calm && len(l.Lines) == 1), of: l, batch: news.Likely, began: time.Now()}
 	}
 	w.spare.Refresh(w.m.ctx)
 }
@@ -54,7 +58,7 @@ func (w *waiter) look(l *store.Lease) admissionLook {
 	early := w.early
 	w.early = nil
 	if early == nil || early.batch != l.Batch || time.Since(early.began) > earlyLookLasts || !slices.Equal(early.of.Resources, l.Resources) {
-		return w.m.startLook(l)
+		return w.m.startLook(l, false)
 	}
 	return early.admissionLook
 }

@@ -59,7 +59,7 @@ func (m *Manager) send(out store.Outgoing) {
 	s, line := &m.sender, out.Line
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if timer := s.resting[line]; timer != nil {
+	if timer := s.resting[line]; timer != nil && out.Releasing == "" {
 		if out.Unhurried {
 			return
 		}
@@ -67,8 +67,8 @@ func (m *Manager) send(out store.Outgoing) {
 		delete(s.resting, line)
 	}
 	switch _, taking := s.again[line]; {
-	case len(out.Ops) > 0:
-		if m.background(func() { m.signalCounted(line, out.Ops) }) {
+	case len(out.Ops) > 0 || out.Releasing != "":
+		if m.background(func() { m.signalCounted(line, wire.Batch{Ops: out.Ops, Releasing: out.Releasing}) }) {
 			s.signals++
 		}
 	case out.Unhurried:
@@ -80,8 +80,8 @@ func (m *Manager) send(out store.Outgoing) {
 	}
 }
 
-func (m *Manager) signalCounted(line lockengine.LineKey, ops []lockengine.Op) {
-	m.signal(line, ops)
+func (m *Manager) signalCounted(line lockengine.LineKey, batch wire.Batch) {
+	m.signal(line, batch)
 	m.sender.mu.Lock()
 	defer m.sender.mu.Unlock()
 	m.sender.signals--
@@ -94,7 +94,7 @@ func (m *Manager) sendUntilIdle(line lockengine.LineKey) {
 		ops, err := m.store.Take(ctx, line)
 		cancel()
 		if err == nil && len(ops) > 0 {
-			m.signal(line, ops)
+			m.signal(line, wire.Batch{Ops: ops})
 		}
 		s.mu.Lock()
 		if again = s.again[line]; again {
@@ -106,16 +106,16 @@ func (m *Manager) sendUntilIdle(line lockengine.LineKey) {
 	}
 }
 
-// signal sends a batch, or with none tells the workflow to look for itself.
+// signal sends a batch, or with an empty one tells the workflow to look for itself.
 // A failure is only logged, since the sweep finds every batch that goes unpublished.
-func (m *Manager) signal(line lockengine.LineKey, ops []lockengine.Op) {
+func (m *Manager) signal(line lockengine.LineKey, batch wire.Batch) {
 	ctx, cancel := context.WithTimeout(m.ctx, callTimeout)
 	defer cancel()
 	id := wire.LineWorkflowID(line)
-	name, batch := signalName(ops), wire.Batch{Ops: ops}
+	name := signalName(batch)
 	// A plain signal costs Temporal less, and only a line's first finds no workflow as a rule.
 	var err error
-	start := len(ops) == 0 || ops[0].Seq == 1
+	start := name == wire.SyncSignal || len(batch.Ops) > 0 && batch.Ops[0].Seq == 1
 	if !start {
 		err = m.temporal.SignalWorkflow(ctx, id, "", name, batch)
 		_, start = errors.AsType[*serviceerror.NotFound](err)
@@ -129,8 +129,10 @@ func (m *Manager) signal(line lockengine.LineKey, ops []lockengine.Op) {
 	}
 }
 
-func signalName(ops []lockengine.Op) string {
-	switch {
+func signalName(batch wire.Batch) string {
+	switch ops := batch.Ops; {
+	case batch.Releasing != "":
+		return wire.ReleaseSignal
 	case len(ops) == 0:
 		return wire.SyncSignal
 	case !slices.ContainsFunc(ops, func(op lockengine.Op) bool { return op.Acquire == nil }):

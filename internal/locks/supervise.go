@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tablelock/tablelock/internal/store"
+	"github.com/tablelock/tablelock/internal/wire"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -67,7 +68,7 @@ func (m *Manager) resend(ctx context.Context) error {
 	signals.SetLimit(8)
 	for _, line := range late {
 		signals.Go(func() error {
-			m.signal(line, nil)
+			m.signal(line, wire.Batch{})
 			return nil
 		})
 	}

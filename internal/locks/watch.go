@@ -25,9 +25,9 @@ type watcher struct {
 	ignored []store.State
 	changed nudge
 	reasons chan lockengine.Reason
-	// likely has the latest batch that will probably grant the lease. wait passes it to onLikely, if that is set.
-	likely   chan store.BatchID
-	onLikely func(store.BatchID)
+	// likely has the latest news of a batch that will probably grant the lease. wait passes it to onLikely, if that is set.
+	likely   chan store.News
+	onLikely func(store.News)
 	// waiter is the lease as last read, while it is in a line. The watchers' mutex guards it.
 	waiter *store.Lease
 	// unopposedSince belongs to explainWaits.
@@ -50,7 +50,7 @@ func (ws *watchers) tell(news store.News) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
 	for _, w := range ws.byLease[news.Lease] {
-		replace(w.likely, news.Likely)
+		replace(w.likely, news)
 	}
 }
 
@@ -86,7 +86,7 @@ func (ws *watchers) wakeAll() {
 // watch listens for a lease's changes, except those into the ignored states.
 func (m *Manager) watch(lease string, ignored ...store.State) *watcher {
 	w := &watcher{m: m, lease: lease, ignored: ignored, changed: newNudge(),
-		reasons: make(chan lockengine.Reason, 1), likely: make(chan store.BatchID, 1)}
+		reasons: make(chan lockengine.Reason, 1), likely: make(chan store.News, 1)}
 	m.watchers.mu.Lock()
 	defer m.watchers.mu.Unlock()
 	m.watchers.byLease[lease] = append(m.watchers.byLease[lease], w)
@@ -124,9 +124,9 @@ func (w *watcher) wait(ctx context.Context, limit time.Duration, tell func(locke
 		case reason := <-w.reasons:
 			tell(reason)
 			continue
-		case batch := <-w.likely:
+		case news := <-w.likely:
 			if w.onLikely != nil {
-				w.onLikely(batch)
+				w.onLikely(news)
 			}
 			continue
 		case <-w.changed:

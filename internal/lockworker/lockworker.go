@@ -31,6 +31,8 @@ func New(c client.Client, m *locks.Manager, onFatal func(error)) worker.Worker {
 	})
 	w.RegisterWorkflowWithOptions(workflows.TableLock, workflow.RegisterOptions{Name: wire.LineWorkflow})
 	w.RegisterActivityWithOptions(m.Store().Load, activity.RegisterOptions{Name: wire.LoadActivity})
+	m.Store().ListenForBatches()
+	w.RegisterActivityWithOptions(m.Store().AwaitBatch, activity.RegisterOptions{Name: wire.AwaitActivity})
 	w.RegisterActivityWithOptions(m.Store().Publish, activity.RegisterOptions{Name: wire.PublishActivity})
 	steps.RegisterByName(w, m)
 	return w

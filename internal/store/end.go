@@ -76,6 +76,8 @@ func (t *txn) stop(ctx context.Context, id string, e Ending) (Stopped, error) {
 		t.halt(l, e)
 		if hasDescendants {
 			stopped.Releasing, err = t.stopDescendants(ctx, l, e)
+		} else if l.State == Releasing && e.ByHolder {
+			t.signalAhead(l)
 		}
 		if err == nil && e.Audit != nil {
 			err = WriteAudit(ctx, t, e.Audit)
@@ -134,8 +136,9 @@ func (t *txn) halt(l *Lease, e Ending) {
 
 // Finish passes on the locks of Releasing leases that are fenced and quiet. It
 // leaves those with a live descendant, or whose table's merges are stopped, and
-// returns the ids of the ones that are now Ended.
-func (s *Store) Finish(ctx context.Context, ids []string) (ended []string, err error) {
+// returns the ids of the ones that are now Ended. calm are tables that have just
+// been seen to have no mutation at all.
+func (s *Store) Finish(ctx context.Context, ids []string, calm []lockengine.Table) (ended []string, err error) {
 	err = s.inTxn(ctx, func(t *txn) error {
 		ended = nil
 		var leases []*Lease
@@ -163,6 +166,11 @@ func (s *Store) Finish(ctx context.Context, ids []string) (ended []string, err e
 				t.announce(l)
 			}
 			ended = append(ended, l.ID)
+		}
+		for _, table := range calm {
+			if out := t.outgoing[lockengine.Resource{Table: table.String()}.Line()]; out != nil {
+				out.calm = true
+			}
 		}
 		return nil
 	})

@@ -79,8 +79,12 @@ func readLines(ctx context.Context, q querier, keys []lockengine.LineKey, onlyLe
 	return lines, rows.Err()
 }
 
-// Load returns a line as last published, for its workflow to start from.
+// Load returns a line as last published, for its workflow to start from. That
+// may have missed a signal that was sent ahead, so later batches are signalled.
 func (s *Store) Load(ctx context.Context, key lockengine.LineKey) (wire.Loaded, error) {
+	if err := s.Exec(ctx, stopExpectingSQL, lineHash(key)); err != nil {
+		return wire.Loaded{}, err
+	}
 	lines, err := readLines(ctx, s.pool, []lockengine.LineKey{key}, "")
 	if err != nil {
 		return wire.Loaded{}, explain(err)

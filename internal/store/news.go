@@ -7,10 +7,11 @@ import (
 )
 
 // leaseChannel's notifications hold, between commas, id:state for each lease
-// whose state changed, or id:likely:batch.
+// whose state changed, or id:likely:batch, or id:calm:batch.
 const (
 	leaseChannel = "tablelock_leases"
 	likelyNews   = "likely"
+	calmNews     = "calm"
 )
 
 // News says that a lease is worth reading again, or soon will be.
@@ -20,6 +21,8 @@ type News struct {
 	State State
 	// Likely is set instead, to a batch that has just been numbered and will probably grant it.
 	Likely BatchID
+	// Calm adds that the table had no mutation when the holder before was found quiet, a moment ago.
+	Calm bool
 }
 
 // announce has the transaction tell everyone of l's new state.
@@ -43,9 +46,9 @@ func (s *Store) FollowLeases(tell func(News), missed func()) {
 		}
 		for item := range strings.SplitSeq(payload, ",") {
 			id, state, _ := strings.Cut(item, ":")
-			number, likely := strings.CutPrefix(state, likelyNews+":")
-			if batch, err := strconv.ParseInt(number, 10, 64); likely && err == nil {
-				tell(News{Lease: id, Likely: BatchID(batch)})
+			state, number, _ := strings.Cut(state, ":")
+			if batch, err := strconv.ParseInt(number, 10, 64); err == nil {
+				tell(News{Lease: id, Likely: BatchID(batch), Calm: state == calmNews})
 			} else {
 				tell(News{Lease: id, State: State(state)})
 			}

@@ -24,12 +24,16 @@ type BatchID int64
 // Outgoing is what a committed transaction leaves its process to do for a line.
 type Outgoing struct {
 	Line lockengine.LineKey
-	// Ops is a numbered batch to signal. Without one, Take must be called.
-	Ops []lockengine.Op
+	// Ops is a numbered batch to signal. Releasing is set instead for a signal that
+	// is sent ahead of its batch. With neither, Take must be called.
+	Ops       []lockengine.Op
+	Releasing string
 	// Unhurried means that Take can wait: there are only releases, and nobody waits for them.
 	Unhurried bool
 
-	onlyReleases, published bool
+	onlyReleases, calm bool
+	// seenTo means that the line's workflow will get its next batch without a Take.
+	seenTo bool
 }
 
 func lineHash(key lockengine.LineKey) [16]byte {
@@ -47,6 +51,8 @@ func (t *txn) enqueue(line lockengine.LineKey, op lockengine.Op) {
 	}
 }
 
+const firstWaiterSQL = `SELECT lease FROM tablelock.entries WHERE line = $1 AND entry->'token' IS NULL ORDER BY (entry->>'rank')::bigint LIMIT 1`
+
 // opsSQL gathers outbox rows into a batch.
 const opsSQL = `jsonb_agg(op || jsonb_build_object('seq', seq) ORDER BY seq)`
 
@@ -62,10 +68,9 @@ const opsSQL = `jsonb_agg(op || jsonb_build_object('seq', seq) ORDER BY seq)`
 // waiter after a release, and where nobody waits, those that ask.
 const numberSQL = `
 	WITH idle AS (
-		SELECT numbered FROM tablelock.lines
+		SELECT numbered, ` + expectedSQL + ` AS expected FROM tablelock.lines
 		WHERE hash = $1 AND numbered = applied AND numbered = (SELECT numbered FROM tablelock.lines WHERE hash = $1) FOR UPDATE SKIP LOCKED
-	), first AS (
-		SELECT lease FROM tablelock.entries WHERE line = $1 AND entry->'token' IS NULL ORDER BY (entry->>'rank')::bigint LIMIT 1
+	), first AS (` + firstWaiterSQL + `
 	), oldest AS (
 		SELECT id, op FROM tablelock.outbox WHERE line = $1 AND EXISTS (SELECT FROM idle) AND (NOT $2 OR EXISTS (SELECT FROM first)) ORDER BY id LIMIT 500
 	), counted AS (
@@ -74,38 +79,48 @@ const numberSQL = `
 		UPDATE tablelock.outbox o SET seq = idle.numbered + c.n FROM counted c, idle
 		WHERE o.line = $1 AND o.id = c.id AND (c.n = 1 OR c.bytes <= 100000) RETURNING o.id, o.seq, o.op
 	), sent AS (
-		UPDATE tablelock.lines SET numbered = (SELECT max(seq) FROM batch), sent_at = now(), resend_at = now() + interval '2 seconds'
+		UPDATE tablelock.lines SET numbered = (SELECT max(seq) FROM batch), sent_at = now(), resend_at = now() + interval '2 seconds',
+			expected_until = NULL
 		WHERE hash = $1 AND EXISTS (SELECT FROM batch)
 	), likely AS (
 		SELECT lease FROM first WHERE EXISTS (SELECT FROM batch WHERE op ? 'release')
 		UNION ALL SELECT op->'acquire'->>'lease' FROM batch WHERE op ? 'acquire' AND NOT EXISTS (SELECT FROM first) LIMIT 100
 	)
-	SELECT EXISTS (SELECT FROM idle), (SELECT ` + opsSQL + ` FROM batch), (
-		SELECT pg_notify('` + leaseChannel + `', string_agg(lease || ':` + likelyNews + `:' || (SELECT max(id) FROM batch), ',')) FROM likely
+	SELECT EXISTS (SELECT FROM idle), (SELECT ` + opsSQL + ` FROM batch),
+		(SELECT pg_notify('` + batchChannel + `', replace($1::text, '-', '')) FROM idle WHERE expected AND EXISTS (SELECT FROM batch)) IS NOT NULL, (
+		SELECT pg_notify('` + leaseChannel + `', string_agg(concat_ws(':', lease, $3::text, (SELECT max(id) FROM batch)), ',')) FROM likely
 		WHERE (SELECT reached = cardinality(lines) FROM tablelock.leases WHERE id = lease) HAVING count(*) > 0)`
 
 func queueNumbering(b *pgx.Batch, out *Outgoing) {
-	b.Queue(numberSQL, lineHash(out.Line), out.onlyReleases).QueryRow(func(row pgx.Row) error {
-		var idle bool
-		err := row.Scan(&idle, &out.Ops, nil)
+	news := likelyNews
+	if out.calm {
+		news = calmNews
+	}
+	b.Queue(numberSQL, lineHash(out.Line), out.onlyReleases, news).QueryRow(func(row pgx.Row) error {
+		var idle, fetched bool
+		err := row.Scan(&idle, &out.Ops, &fetched, nil)
 		out.Unhurried = idle && out.onlyReleases && len(out.Ops) == 0
+		if fetched {
+			out.Ops, out.seenTo = nil, true
+		}
 		return err
 	})
 }
 
-// number queues the numbering of the transaction's lines, which saves a Take
-// between two holders. Past a few lines it would keep the first ones waiting.
+// fewLines is the most that a transaction does extra work for. With more it would keep the first ones waiting.
+const fewLines = 8
+
+// number queues the numbering of the transaction's lines, which saves a Take between two holders.
 func (t *txn) number() {
-	const few = 8
 	for _, out := range t.outgoing {
-		if out.published || len(t.outgoing) <= few {
+		if out.seenTo || len(t.outgoing) <= fewLines {
 			queueNumbering(&t.queued, out)
 		}
 	}
 }
 
 // Take numbers the line's next batch and returns it for the caller to send. It
-// returns none while another is in flight.
+// returns none while another is in flight, or if the workflow fetches it.
 func (s *Store) Take(ctx context.Context, line lockengine.LineKey) ([]lockengine.Op, error) {
 	// A batch of statements is one transaction and one round trip.
 	var b pgx.Batch

@@ -41,7 +41,8 @@ func (s *Store) Publish(ctx context.Context, d wire.Decision) (result wire.Publi
 		if err := batch.is(d.Ops); err != nil {
 			return err
 		}
-		t.outgoing[d.Line] = &Outgoing{Line: d.Line, published: true}
+		// It holds the line's row, so its own numbering is a Take.
+		t.outgoing[d.Line] = &Outgoing{Line: d.Line, seenTo: true}
 		t.writeEntries(d)
 		result = wire.Published{}
 		for _, l := range leases {

@@ -57,7 +57,7 @@ func Open(ctx context.Context, url string) (*Store, error) {
 		pool.Close()
 		return nil, explain(fmt.Errorf("preparing the schema tablelock: %w", err))
 	}
-	return &Store{pool: pool, listener: newListener(config.ConnConfig)}, nil
+	return &Store{pool: pool, listener: newListener(config.ConnConfig), OnOutgoing: func(Outgoing) {}}, nil
 }
 
 func migrate(ctx context.Context, pool *pgxpool.Pool) error {

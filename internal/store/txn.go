@@ -20,6 +20,7 @@ type txn struct {
 	woken  []string
 	// outgoing has each line that it queued operations for, or published.
 	outgoing map[lockengine.LineKey]*Outgoing
+	ahead    []Outgoing
 }
 
 // A process frozen inside a transaction would keep its rows locked, and so
@@ -34,15 +35,18 @@ func (s *Store) inTxn(ctx context.Context, fn func(*txn) error) error {
 			t.conn = conn
 			return t.run(ctx, fn)
 		})
-		if err == nil && s.OnOutgoing != nil {
-			for _, out := range t.outgoing {
-				// Publishing holds the line's row, so it leaves nothing to Take.
-				if len(out.Ops) > 0 || !out.published {
-					s.OnOutgoing(*out)
-				}
+		if err != nil {
+			return err
+		}
+		for _, out := range t.ahead {
+			s.OnOutgoing(out)
+		}
+		for _, out := range t.outgoing {
+			if len(out.Ops) > 0 || !out.seenTo {
+				s.OnOutgoing(*out)
 			}
 		}
-		return err
+		return nil
 	})
 }
 

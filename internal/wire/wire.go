@@ -19,6 +19,7 @@ const TaskQueue = "tablelock"
 const (
 	LineWorkflow    = "tablelock.Lock"
 	LoadActivity    = "tablelock.LoadLine"
+	AwaitActivity   = "tablelock.AwaitBatch"
 	PublishActivity = "tablelock.PublishLine"
 )
 
@@ -64,6 +65,9 @@ func ASCII(text string) string {
 // Batch is consecutive operations on one line.
 type Batch struct {
 	Ops []lockengine.Op `json:"ops"`
+	// Releasing is set instead while that lease is being fenced and checked. The
+	// workflow then fetches the next batch itself, which will likely release it.
+	Releasing string `json:"releasing,omitempty"`
 }
 
 // Loaded is a line as last published, and the batch that it has yet to apply.
