@@ -29,8 +29,8 @@ type sender struct {
 }
 
 // restFor is how long a release that nobody waits for is held back. A request
-// that comes meanwhile, from any process, takes it along in its own signal
-// instead of waiting for the release's to be answered.
+// that comes meanwhile, from any process, shares its batch, instead of
+// waiting for that to be published and then for a signal of its own.
 const restFor = 100 * time.Millisecond
 
 func (m *Manager) initSender() {

@@ -12,9 +12,9 @@ import (
 )
 
 // A signal takes about as long to reach a workflow as a holder takes to go quiet.
-// So where someone waits, the signal for a line's next batch is sent ahead, as the
-// holder stops, and the workflow fetches the batch once there is one. Nothing is
-// decided early: a release is still queued only when ClickHouse is quiet.
+// So the signal for a line's next batch is sent ahead, as the holder stops, and the
+// workflow fetches the batch once there is one. Nothing is decided early: a release
+// is still queued only when ClickHouse is quiet.
 //
 // While a line expects a batch, whoever numbers one notifies instead of
 // signalling. The workflow ends the expectation before it stops looking, and both
@@ -23,20 +23,20 @@ import (
 
 const (
 	// expectFor is how long a workflow waits for a batch. A slower release is signalled again.
-	expectFor = 100 * time.Millisecond
+	expectFor = 250 * time.Millisecond
 	// batchChannel's notifications have the hash of a line whose expected batch is numbered.
 	batchChannel = "tablelock_batches"
 )
 
-// signalAhead has those of a Releasing lease's lines expect a batch that are idle and have a waiter.
+// signalAhead has a Releasing lease's idle lines expect a batch.
 func (t *txn) signalAhead(l *Lease) {
 	if l.reached > fewLines {
 		return
 	}
 	for _, line := range l.Lines[:l.reached] {
 		t.queued.Queue(`UPDATE tablelock.lines SET expected_until = clock_timestamp() + $2 WHERE hash = (
-			SELECT hash FROM tablelock.lines WHERE hash = $1 AND numbered = applied AND NOT `+expectedSQL+` AND EXISTS (`+firstWaiterSQL+`)
-			FOR UPDATE SKIP LOCKED)`, lineHash(line), expectFor).Exec(func(tag pgconn.CommandTag) error {
+			SELECT hash FROM tablelock.lines WHERE hash = $1 AND numbered = applied AND NOT `+expectedSQL+` FOR UPDATE SKIP LOCKED)`,
+			lineHash(line), expectFor).Exec(func(tag pgconn.CommandTag) error {
 			if tag.RowsAffected() == 1 {
 				t.ahead = append(t.ahead, Outgoing{Line: line, Releasing: l.ID})
 			}

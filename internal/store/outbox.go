@@ -51,8 +51,6 @@ func (t *txn) enqueue(line lockengine.LineKey, op lockengine.Op) {
 	}
 }
 
-const firstWaiterSQL = `SELECT lease FROM tablelock.entries WHERE line = $1 AND entry->'token' IS NULL ORDER BY (entry->>'rank')::bigint LIMIT 1`
-
 // opsSQL gathers outbox rows into a batch.
 const opsSQL = `jsonb_agg(op || jsonb_build_object('seq', seq) ORDER BY seq)`
 
@@ -70,7 +68,8 @@ const numberSQL = `
 	WITH idle AS (
 		SELECT numbered, ` + expectedSQL + ` AS expected FROM tablelock.lines
 		WHERE hash = $1 AND numbered = applied AND numbered = (SELECT numbered FROM tablelock.lines WHERE hash = $1) FOR UPDATE SKIP LOCKED
-	), first AS (` + firstWaiterSQL + `
+	), first AS (
+		SELECT lease FROM tablelock.entries WHERE line = $1 AND entry->'token' IS NULL ORDER BY (entry->>'rank')::bigint LIMIT 1
 	), oldest AS (
 		SELECT id, op FROM tablelock.outbox WHERE line = $1 AND EXISTS (SELECT FROM idle) AND (NOT $2 OR EXISTS (SELECT FROM first)) ORDER BY id LIMIT 500
 	), counted AS (
