@@ -135,7 +135,8 @@ func TestNoSignalCanWedgeOrFoolALockWorkflow(t *testing.T) {
 		batch(le.Op{Seq: next, Release: line.jobs[0].id}),
 		batch(le.Op{Seq: next, Acquire: &le.Entry{Lease: "ghost", Parts: []le.Part{{Mode: "?"}}}}),
 		batch(le.Op{Seq: next, Move: &le.Move{Lease: line.jobs[2].id, Past: []string{line.jobs[1].id}}}),
-		batch(make([]le.Op, 100_000)...),
+		batch(le.Op{Seq: next, Acquire: &le.Entry{Lease: "a\x00b"}}),
+		batch(make([]le.Op, 100_000)...), raw("json/plain", `{"releasing":"`+line.jobs[0].id+`"}`),
 	} {
 		for _, name := range []string{wire.ReleaseSignal, "no such signal"} {
 			require.NoError(t, r.Temporal.SignalWorkflow(t.Context(), r.lockWorkflow(), "", name, payload))

@@ -109,6 +109,21 @@ func TestOnlyMutationsFromTheHoldAreWaitedFor(t *testing.T) {
 	assert.EqualValues(t, 2, r.mutations("t"))
 }
 
+func TestAMutationFromBeforeTheLastHolderIsNotTheNextOnes(t *testing.T) {
+	r := newRig(t)
+	r.table("t", 10)
+	r.Exec(t, "SYSTEM STOP MERGES t")
+	r.Exec(t, bump)
+	first := r.start("first", le.Fact("t"))
+	first.held()
+	next := r.start("next", le.Fact("t"))
+	next.waits(le.HeldByStep)
+	first.finish()
+	assert.Len(t, next.held().Prior.Mutations, 1)
+	next.finish()
+	r.ended(next.id)
+}
+
 func TestASchemaChangeWaitsForAMutationThatNobodyOwns(t *testing.T) {
 	r := newRig(t)
 	r.table("t", 10)

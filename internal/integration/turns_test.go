@@ -272,6 +272,23 @@ func TestAViewCreatedDuringTheWaitQueuesTheLoadAgain(t *testing.T) {
 	assert.Len(t, load.held().Resources, 2)
 }
 
+func TestAViewCreatedByTheLastOfSeveralHoldersQueuesTheLoadAgain(t *testing.T) {
+	r := newRig(t)
+	events := r.table("events", 0)
+	r.table("daily", 0)
+	first, last := r.start("first", le.Dimension(events, "CRM")), r.start("last", le.Dimension(events, "ERP"))
+	first.held()
+	last.held()
+	load := r.start("load", le.Fact(events))
+	load.waits(le.HeldByStep)
+	// The load looks early when the first leaves, and sees no view.
+	first.finish()
+	r.decided()
+	last.exec("CREATE MATERIALIZED VIEW to_daily TO daily AS SELECT * FROM events")
+	last.finish()
+	assert.Len(t, load.held().Resources, 2)
+}
+
 func TestAHolderIsLongHeldOnlyAgainstItsOwnPastRuns(t *testing.T) {
 	r := newRig(t)
 	longHeld := func(j *job, age string) bool {

@@ -43,6 +43,10 @@ type earlyLook struct {
 // earlyLookLasts bounds what a slow Temporal could hide of the work of those who take no lock.
 const earlyLookLasts = 250 * time.Millisecond
 
+func (e *earlyLook) fits(granted *store.Lease) bool {
+	return e.batch == granted.Batch && time.Since(e.began) <= earlyLookLasts && slices.Equal(e.of.Resources, granted.Resources)
+}
+
 // prepare begins a look, and gets the spare session ready, for a grant that is likely.
 func (w *waiter) prepare(news store.News) {
 	l := w.last
@@ -57,7 +61,7 @@ func (w *waiter) prepare(news store.News) {
 func (w *waiter) look(l *store.Lease) admissionLook {
 	early := w.early
 	w.early = nil
-	if early == nil || early.batch != l.Batch || time.Since(early.began) > earlyLookLasts || !slices.Equal(early.of.Resources, l.Resources) {
+	if early == nil || !early.fits(l) {
 		return w.m.startLook(l, false)
 	}
 	return early.admissionLook
