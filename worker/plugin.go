@@ -29,7 +29,6 @@ import (
 	"github.com/tablelock/tablelock/internal/config"
 	"github.com/tablelock/tablelock/internal/locks"
 	"github.com/tablelock/tablelock/internal/lockworker"
-	"github.com/tablelock/tablelock/internal/reach"
 	"github.com/tablelock/tablelock/internal/steps"
 	"github.com/tablelock/tablelock/lockengine"
 )
@@ -83,7 +82,7 @@ func NewPlugin(ctx context.Context, c Config) (_ *Plugin, err error) {
 	if err != nil {
 		return nil, err
 	}
-	options.Temporal = reach.Client{Client: temporal}
+	options.Temporal = temporal
 	p := &Plugin{stops: []func(){temporal.Close}}
 	defer func() {
 		if err != nil {

@@ -7,9 +7,9 @@ import (
 	"sync"
 	"time"
 
-	"go.temporal.io/sdk/client"
 	"go.uber.org/zap"
 
+	"github.com/tablelock/tablelock/internal/reach"
 	"github.com/tablelock/tablelock/internal/store"
 	"github.com/tablelock/tablelock/lockengine"
 )
@@ -42,7 +42,7 @@ func (h *health) report(err error) time.Duration {
 func (m *Manager) probe(ctx context.Context, h *health) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout/2)
 	defer cancel()
-	_, temporalErr := m.temporal.CheckHealth(ctx, &client.CheckHealthRequest{})
+	temporalErr := reach.TemporalAnswers(ctx, m.temporal)
 	_, clickHouseErr := m.warehouse.Identify(ctx)
 	err := errors.Join(temporalErr, clickHouseErr)
 	h.mu.Lock()

@@ -16,10 +16,11 @@ import (
 
 // Postgres connects, and leaves the schema alone. The caller closes the connection.
 func Postgres(ctx context.Context, url string) (*pgx.Conn, error) {
-	config, err := parsePostgres(url)
+	pool, err := ParsePostgres(url)
 	if err != nil {
 		return nil, err
 	}
+	config := pool.ConnConfig
 	conn, err := pgx.ConnectConfig(ctx, config)
 	if err == nil {
 		return conn, nil
@@ -39,12 +40,13 @@ func Postgres(ctx context.Context, url string) (*pgx.Conn, error) {
 	return nil, fixes.judge(fmt.Errorf("cannot reach PostgreSQL: %w", err))
 }
 
-func parsePostgres(url string) (*pgx.ConnConfig, error) {
+// ParsePostgres reads an address, and says what is wrong with it.
+func ParsePostgres(url string) (*pgxpool.Config, error) {
 	// The parser's own message may repeat the password. That of its cause, for TLS, does not.
 	pool, err := pgxpool.ParseConfig(url)
 	switch {
 	case url != "" && err == nil:
-		return pool.ConnConfig, nil
+		return pool, nil
 	case url != "" && strings.Contains(err.Error(), "failed to configure TLS"):
 		return nil, &Refusal{
 			lockengine.Errorf(lockengine.Invalid, "TLS for PostgreSQL: %v", errors.Unwrap(err)),

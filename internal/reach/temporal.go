@@ -75,15 +75,9 @@ func handshake(ctx context.Context, address string, options client.ConnectionOpt
 	}.judge(fmt.Errorf("no TLS connection to Temporal at %s: %w", address, err))
 }
 
-// Client is a Temporal client whose health check also works with an API key.
-// A worker cannot be made from it.
-type Client struct{ client.Client }
-
-// CheckHealth asks what every SDK asks as it connects. Temporal Cloud refuses
+// TemporalAnswers asks what every SDK asks as it connects. Temporal Cloud refuses
 // gRPC's own health check to an API key, which would look like an endless outage.
-func (c Client) CheckHealth(ctx context.Context, _ *client.CheckHealthRequest) (*client.CheckHealthResponse, error) {
-	if _, err := c.WorkflowService().GetSystemInfo(ctx, &workflowservice.GetSystemInfoRequest{}); err != nil {
-		return nil, err
-	}
-	return &client.CheckHealthResponse{}, nil
+func TemporalAnswers(ctx context.Context, c client.Client) error {
+	_, err := c.WorkflowService().GetSystemInfo(ctx, &workflowservice.GetSystemInfoRequest{})
+	return err
 }

@@ -67,10 +67,7 @@ func (r *readiness) probe() health {
 		r.last.PostgreSQL = r.front.routes.Load() != nil && s.Ops.Manager.Store().Pool().Ping(ctx) == nil
 	})
 	probes.Go(func() { r.last.ClickHouse = reach.ClickHouse(ctx, s.clickHouse) == nil })
-	probes.Go(func() {
-		_, err := reach.Client{Client: s.Temporal}.CheckHealth(ctx, nil)
-		r.last.Temporal = err == nil
-	})
+	probes.Go(func() { r.last.Temporal = reach.TemporalAnswers(ctx, s.Temporal) == nil })
 	probes.Wait()
 	r.probed = time.Now()
 	return r.last

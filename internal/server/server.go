@@ -30,7 +30,6 @@ import (
 	"github.com/tablelock/tablelock/internal/lockworker"
 	"github.com/tablelock/tablelock/internal/metrics"
 	"github.com/tablelock/tablelock/internal/ops"
-	"github.com/tablelock/tablelock/internal/reach"
 	"github.com/tablelock/tablelock/internal/rest"
 	"github.com/tablelock/tablelock/lockengine"
 )
@@ -131,7 +130,7 @@ func (s *Server) open(ctx context.Context, opts Options) error {
 	cfg := opts.Config
 	cfg.DefaultDatabase = s.clickHouse.Database()
 	manager, err := locks.Open(ctx, locks.Options{
-		DatabaseURL: opts.DatabaseURL, ClickHouseURL: opts.ClickHouseURL, Temporal: reach.Client{Client: s.Temporal},
+		DatabaseURL: opts.DatabaseURL, ClickHouseURL: opts.ClickHouseURL, Temporal: s.Temporal,
 		Logger: s.log, Role: "server", Config: &cfg,
 	})
 	if err != nil {

@@ -17,6 +17,7 @@ import (
 	"github.com/pressly/goose/v3"
 	"github.com/pressly/goose/v3/lock"
 
+	"github.com/tablelock/tablelock/internal/reach"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -35,13 +36,9 @@ type Store struct {
 // Open connects and brings the schema up to date. A schema that is newer than
 // this program is left alone: migrations only add.
 func Open(ctx context.Context, url string) (*Store, error) {
-	if url == "" {
-		return nil, lockengine.Errorf(lockengine.Invalid, "no PostgreSQL address is set; set DATABASE_URL")
-	}
-	config, err := pgxpool.ParseConfig(url)
+	config, err := reach.ParsePostgres(url)
 	if err != nil {
-		// The parser's own message may repeat the password.
-		return nil, lockengine.Errorf(lockengine.Invalid, "the PostgreSQL address is malformed; write postgres://user:password@host:5432/database")
+		return nil, lockengine.Errorf(lockengine.Invalid, "%v", err)
 	}
 	if !strings.Contains(url, "pool_max_conns") {
 		config.MaxConns = 12
