@@ -9,6 +9,7 @@ import (
 	"go.temporal.io/api/enums/v1"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tablelock/tablelock/internal/clock"
 	"github.com/tablelock/tablelock/internal/locks"
 	"github.com/tablelock/tablelock/internal/wire"
 	"github.com/tablelock/tablelock/lockengine"
@@ -29,12 +30,8 @@ func until(ctx context.Context, condition func() (bool, error)) error {
 }
 
 func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	clock.Sleep(ctx, d)
+	return ctx.Err()
 }
 
 func (b *bench) count(ctx context.Context, sql string) (n int, err error) {

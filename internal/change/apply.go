@@ -9,6 +9,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/tablelock/tablelock/internal/clock"
 	"github.com/tablelock/tablelock/internal/config"
 	"github.com/tablelock/tablelock/internal/locks"
 	"github.com/tablelock/tablelock/internal/statement"
@@ -204,18 +205,10 @@ func (a *applier) persist(ctx context.Context, id string, edit func(*record)) er
 	defer cancel()
 	for {
 		_, err := a.edit(ctx, id, edit)
-		if !errors.Is(err, lockengine.Unavailable) || !sleep(ctx, 250*time.Millisecond) {
+		if !errors.Is(err, lockengine.Unavailable) || !clock.Sleep(ctx, 250*time.Millisecond) {
 			return err
 		}
 	}
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
 }
 
 // busy decides what becomes of a change whose first wait ran out.
@@ -237,7 +230,7 @@ func (r *record) busy(refusal *lockengine.Error, timing config.Timing) {
 		r.queue()
 	default:
 		r.Status, r.offerEnds, r.Error = Offered, r.now.Add(timing.OfferTTL), refusal
-		refusal.Message += fmt.Sprintf(". Nothing was changed. To run it when the table is free, accept by %s: tablelock change accept %s", clock(r.offerEnds), r.ID)
+		refusal.Message += fmt.Sprintf(". Nothing was changed. To run it when the table is free, accept by %s: tablelock change accept %s", timeOfDay(r.offerEnds), r.ID)
 	}
 }
 

@@ -171,13 +171,13 @@ func (r *record) age() {
 	switch {
 	case r.Status == Offered && !r.now.Before(r.offerEnds):
 		r.end(Expired, lockengine.Errorf(lockengine.OfferExpired,
-			"the offer to run the change %s when its table is free expired at %s, and nothing was changed; submit it again", r.ID, clock(r.offerEnds)))
+			"the offer to run the change %s when its table is free expired at %s, and nothing was changed; submit it again", r.ID, timeOfDay(r.offerEnds)))
 	case r.pending() && !r.Deadline.IsZero() && !r.now.Before(r.Deadline):
 		r.end(Cancelled, lockengine.Errorf(lockengine.Cancelled,
-			"the change was still waiting at its deadline, %s, and nothing was changed", clock(r.Deadline)))
+			"the change was still waiting at its deadline, %s, and nothing was changed", timeOfDay(r.Deadline)))
 	}
 }
 
 func (r *record) queue() { r.Status, r.QueuedAt, r.attempt = Queued, r.now, "" }
 
-func clock(t time.Time) string { return t.UTC().Format(time.DateTime + " MST") }
+func timeOfDay(t time.Time) string { return t.UTC().Format(time.DateTime + " MST") }

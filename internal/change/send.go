@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/tablelock/tablelock/internal/clickhouse"
+	"github.com/tablelock/tablelock/internal/clock"
 	"github.com/tablelock/tablelock/internal/locks"
 	"github.com/tablelock/tablelock/internal/statement"
 	"github.com/tablelock/tablelock/internal/turn"
@@ -58,7 +59,7 @@ func (a *applier) awaitMutations(ctx context.Context, h *locks.Holding, sql stri
 				"ClickHouse keeps retrying it, and the table stays locked until it succeeds or is killed, which the Locks view offers",
 				m.ID, m.Table(), statement.Scrub(m.Failure, sql))
 		}
-		if !sleep(ctx, pause) {
+		if !clock.Sleep(ctx, pause) {
 			return context.Cause(ctx)
 		}
 	}

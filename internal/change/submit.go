@@ -181,7 +181,7 @@ func (s *Service) create(ctx context.Context, p auth.Principal, r *record, w wor
 
 func checkDeadline(deadline time.Time) error {
 	if !deadline.IsZero() && time.Until(deadline) <= 0 {
-		return lockengine.Errorf(lockengine.Invalid, "the deadline, %s, has already passed", clock(deadline))
+		return lockengine.Errorf(lockengine.Invalid, "the deadline, %s, has already passed", timeOfDay(deadline))
 	}
 	return nil
 }

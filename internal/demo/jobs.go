@@ -15,6 +15,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/tablelock/tablelock/activities"
+	"github.com/tablelock/tablelock/internal/clock"
 	"github.com/tablelock/tablelock/worker"
 )
 
@@ -74,7 +75,7 @@ func (w *etlWorker) run(ctx context.Context, j job, conn driver.Conn) error {
 func heartbeat(ctx context.Context) (stop func()) {
 	ctx, stop = context.WithCancel(ctx)
 	go func() {
-		for sleep(ctx, time.Second) == nil {
+		for clock.Sleep(ctx, time.Second) {
 			activity.RecordHeartbeat(ctx)
 		}
 	}()

@@ -11,6 +11,7 @@ import (
 	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
 	"go.temporal.io/sdk/client"
 
+	"github.com/tablelock/tablelock/internal/clock"
 	"github.com/tablelock/tablelock/internal/locks"
 	"github.com/tablelock/tablelock/worker"
 )
@@ -187,8 +188,8 @@ func (t *trial) until(what string, met condition) cue {
 			if err == nil && ok {
 				return nil
 			}
-			if err == nil {
-				err = sleep(ctx, 100*time.Millisecond)
+			if err == nil && !clock.Sleep(ctx, 100*time.Millisecond) {
+				err = context.Cause(ctx)
 			}
 			if err != nil {
 				return fmt.Errorf("waiting for %s: %w", what, err)
@@ -225,13 +226,4 @@ func (t *trial) observe(ctx context.Context) error {
 	}
 	t.waitingSince = stillWaiting
 	return nil
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(d):
-		return nil
-	}
 }

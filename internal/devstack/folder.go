@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/tablelock/tablelock/internal/clock"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -162,7 +163,8 @@ func lock(ctx context.Context, path string, waiting func()) (*os.File, error) {
 			if first {
 				waiting()
 			}
-			err = pause(ctx)
+			clock.Sleep(ctx, pollEvery)
+			err = ctx.Err()
 		}
 		if err != nil {
 			return nil, errors.Join(fmt.Errorf("lock %s: %w", path, err), file.Close())
@@ -171,11 +173,4 @@ func lock(ctx context.Context, path string, waiting func()) (*os.File, error) {
 }
 
 // pause waits between two polls.
-func pause(ctx context.Context) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(50 * time.Millisecond):
-		return nil
-	}
-}
+const pollEvery = 50 * time.Millisecond

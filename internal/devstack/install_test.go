@@ -13,6 +13,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/tablelock/tablelock/internal/clock"
 )
 
 // onlyOnPath makes these shell scripts the only programs that can be found.
@@ -109,7 +111,7 @@ func TestCancellingEndsTheInstaller(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	go func() {
 		defer cancel()
-		for !exists(filepath.Join(os.Getenv(CacheVar), "started")) && pause(ctx) == nil {
+		for !exists(filepath.Join(os.Getenv(CacheVar), "started")) && clock.Sleep(ctx, pollEvery) {
 		}
 	}()
 	_, err := CondaEnv(ctx, io.Discard, "tool", "tool=1")

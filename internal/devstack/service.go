@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/tablelock/tablelock/internal/clock"
 )
 
 // Service is one server process. It keeps its ports and data when it is
@@ -103,8 +105,8 @@ func (s *Service) await(ctx context.Context, r *run) error {
 		if err == nil {
 			return nil
 		}
-		if over := pause(ctx); over != nil {
-			return fmt.Errorf("%w; last answer: %w", over, err)
+		if !clock.Sleep(ctx, pollEvery) {
+			return fmt.Errorf("%w; last answer: %w", ctx.Err(), err)
 		}
 	}
 	return errExited

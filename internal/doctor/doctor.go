@@ -156,11 +156,4 @@ func some(names []string) string {
 	return strings.Join(names, ", ")
 }
 
-// pause waits a moment between polls, and reports whether ctx is still live.
-func pause(ctx context.Context) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(100 * time.Millisecond):
-	}
-	return ctx.Err() == nil
-}
+const pollEvery = 100 * time.Millisecond

@@ -15,6 +15,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/tablelock/tablelock/internal/clickhouse"
+	"github.com/tablelock/tablelock/internal/clock"
 	"github.com/tablelock/tablelock/internal/config"
 	"github.com/tablelock/tablelock/internal/guard"
 )
@@ -66,7 +67,7 @@ func (d *doctor) checkTag(ctx context.Context) Check {
 			}
 		}
 	})
-	for pause(looking) {
+	for clock.Sleep(looking, pollEvery) {
 		statements, _, err := d.locks.Warehouse().Statements(looking)
 		if err != nil && ctx.Err() == nil {
 			stop(err)

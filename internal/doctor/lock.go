@@ -7,6 +7,7 @@ import (
 	"github.com/google/uuid"
 	"go.temporal.io/api/enums/v1"
 
+	"github.com/tablelock/tablelock/internal/clock"
 	"github.com/tablelock/tablelock/internal/locks"
 	"github.com/tablelock/tablelock/internal/store"
 	"github.com/tablelock/tablelock/internal/wire"
@@ -74,6 +75,6 @@ func (d *doctor) forget(ctx context.Context, lease string) error {
 		if err != nil || deleted.RowsAffected() > 0 {
 			return err
 		}
-		pause(ctx)
+		clock.Sleep(ctx, pollEvery)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/tablelock/tablelock/internal/cli"
+	"github.com/tablelock/tablelock/internal/clock"
 )
 
 // roleVar turns a run of the current binary into a server or a worker.
@@ -45,7 +46,7 @@ func RunChild() {
 		}()
 	}
 	// A worker's start fails while a service is down, and an orchestrator would try again.
-	for err := start(ctx); err != nil && sleep(ctx, 500*time.Millisecond); err = start(ctx) {
+	for err := start(ctx); err != nil && clock.Sleep(ctx, 500*time.Millisecond); err = start(ctx) {
 		fmt.Fprintln(os.Stderr, "starting again after:", err)
 	}
 	stop()
@@ -57,13 +58,4 @@ func (r role) serve(context.Context) error {
 		return fmt.Errorf("exit status %d", status)
 	}
 	return nil
-}
-
-// sleep reports whether ctx is still live after d.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
 }

@@ -5,6 +5,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/tablelock/tablelock/internal/clock"
 	"github.com/tablelock/tablelock/internal/devstack"
 )
 
@@ -39,7 +40,7 @@ var workerFaults = []fault{
 		p, delay := r.victim(d), d.between(3000, 4500)
 		defer p.links.heal()
 		err := errors.Join(p.links.clickHouse.delay(delay), p.links.postgres.reset())
-		sleep(r.ctx, delay)
+		clock.Sleep(r.ctx, delay)
 		return err
 	}},
 }
@@ -73,7 +74,7 @@ func (r *rig) victim(d dice) *process {
 func (r *rig) freeze(p *process, lasting time.Duration) error {
 	p.freeze()
 	defer p.thaw()
-	sleep(r.ctx, lasting)
+	clock.Sleep(r.ctx, lasting)
 	return nil
 }
 
@@ -81,7 +82,7 @@ func (r *rig) restart(s syscall.Signal, down time.Duration, processes ...*proces
 	for _, p := range processes {
 		p.end(s)
 	}
-	sleep(r.ctx, down)
+	clock.Sleep(r.ctx, down)
 	for _, p := range processes {
 		err = errors.Join(err, p.start())
 	}
@@ -103,7 +104,7 @@ func (r *rig) cut(p *process, d dice) (err error) {
 			err = errors.Join(err, k.swallow(how))
 		}
 	}
-	sleep(r.ctx, d.between(500, 4000))
+	clock.Sleep(r.ctx, d.between(500, 4000))
 	return err
 }
 
@@ -114,6 +115,6 @@ func (r *rig) bounce(s *devstack.Service, d dice) error {
 		stop = s.Stop
 	}
 	_ = stop() // One that was slow to stop has been killed, which serves as well.
-	sleep(r.ctx, d.between(0, 2000))
+	clock.Sleep(r.ctx, d.between(0, 2000))
 	return s.Start(r.ctx)
 }

@@ -18,6 +18,7 @@ import (
 	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/temporal"
 
+	"github.com/tablelock/tablelock/internal/clock"
 	"github.com/tablelock/tablelock/internal/config"
 	"github.com/tablelock/tablelock/internal/devstack"
 	"github.com/tablelock/tablelock/lockengine"
@@ -135,7 +136,7 @@ func (r *rig) await(what string, done func() bool) error {
 		if time.Now().After(deadline) {
 			return fmt.Errorf("waited %s in vain for %s; the live leases are:\n%s", patience, what, r.liveLeases())
 		}
-		if !sleep(r.ctx, 50*time.Millisecond) {
+		if !clock.Sleep(r.ctx, 50*time.Millisecond) {
 			return context.Cause(r.ctx)
 		}
 	}
@@ -188,7 +189,7 @@ func (r *rig) runWorkflow(j job, result chan<- lockengine.Code) {
 		ID: j.ID, TaskQueue: taskQueue, WorkflowTaskTimeout: 2 * timing.TakeoverAfter,
 		WorkflowIDReusePolicy: enums.WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE,
 	}
-	for again := true; again; again = sleep(r.ctx, 200*time.Millisecond) {
+	for again := true; again; again = clock.Sleep(r.ctx, 200*time.Millisecond) {
 		run, err := r.temporal.ExecuteWorkflow(r.ctx, options, jobWorkflow, j)
 		if err == nil {
 			err = run.Get(r.ctx, nil)

@@ -18,6 +18,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/tablelock/tablelock/internal/clock"
 )
 
 // Plan describes a run. It goes on until it has had its grants, its faults, and
@@ -137,7 +139,7 @@ func (r *run) lane(n int) {
 		case code := <-r.submit(j, pick(d, r.workers)):
 			r.count(r.report.Jobs, fmt.Sprintf("%s, %s", j.Form, cmp.Or(code, "done")))
 			if code == workerEnded {
-				sleep(r.ctx, 200*time.Millisecond)
+				clock.Sleep(r.ctx, 200*time.Millisecond)
 			}
 		}
 	}
@@ -177,7 +179,7 @@ func (r *run) deal(t track, d dice) error {
 			return fmt.Errorf("%s: %w", f.name, err)
 		}
 		due = max(granted+gap, r.journal.granted()+1)
-		sleep(r.ctx, t.every-time.Since(struck))
+		clock.Sleep(r.ctx, t.every-time.Since(struck))
 	}
 }
 

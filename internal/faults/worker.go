@@ -20,6 +20,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/tablelock/tablelock/activities"
+	"github.com/tablelock/tablelock/internal/clock"
 	"github.com/tablelock/tablelock/internal/devstack"
 	"github.com/tablelock/tablelock/lockengine"
 	"github.com/tablelock/tablelock/worker"
@@ -142,7 +143,7 @@ func (l *loader) holdDirectly(ctx context.Context, j job) {
 			l.tell(news{Ended: j.ID, Code: lockengine.CodeOf(err)})
 			return
 		}
-		sleep(ctx, 200*time.Millisecond)
+		clock.Sleep(ctx, 200*time.Millisecond)
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/tablelock/tablelock/internal/buildinfo"
 	"github.com/tablelock/tablelock/internal/change"
+	"github.com/tablelock/tablelock/internal/clock"
 	"github.com/tablelock/tablelock/internal/locks"
 	"github.com/tablelock/tablelock/internal/steps"
 	"github.com/tablelock/tablelock/internal/store"
@@ -138,7 +139,7 @@ func (s *sample) runStep(ctx context.Context, st step) error {
 func (s *sample) resumeMerges(ctx context.Context) error {
 	select {
 	case <-s.resume:
-		sleep(ctx, holdBack)
+		clock.Sleep(ctx, holdBack)
 	case <-ctx.Done():
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)

@@ -17,6 +17,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/tablelock/tablelock/internal/auth"
+	"github.com/tablelock/tablelock/internal/clock"
 	"github.com/tablelock/tablelock/internal/config"
 	"github.com/tablelock/tablelock/internal/ops"
 	"github.com/tablelock/tablelock/lockengine"
@@ -122,17 +123,9 @@ func (s *sample) prepare(ctx context.Context) (err error) {
 
 // repeat goes on after a failure: people are meant to abort these jobs.
 func (s *sample) repeat(ctx context.Context, after, pause time.Duration, run func(context.Context) error) {
-	for wait := after; sleep(ctx, wait); wait = pause {
+	for wait := after; clock.Sleep(ctx, wait); wait = pause {
 		if err := run(ctx); err != nil && ctx.Err() == nil {
 			s.log.Info("a sample job ended early", zap.Error(err))
 		}
 	}
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
 }

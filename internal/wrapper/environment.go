@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/tablelock/tablelock/internal/clickhouse"
+	"github.com/tablelock/tablelock/internal/clock"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -63,7 +64,7 @@ func hostOf(address string) string {
 func (u *Upstream) Database() string { return u.account.Database() }
 
 func (u *Upstream) identify(ctx context.Context) (clickhouse.Login, error) {
-	for giveUp := time.Now().Add(briefly); ; sleep(ctx, 250*time.Millisecond) {
+	for giveUp := time.Now().Add(briefly); ; clock.Sleep(ctx, 250*time.Millisecond) {
 		login, err := u.account.Identify(ctx)
 		switch {
 		case err == nil:

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tablelock/tablelock/internal/clickhouse"
+	"github.com/tablelock/tablelock/internal/clock"
 	"github.com/tablelock/tablelock/internal/guard"
 	"github.com/tablelock/tablelock/internal/rest"
 	"github.com/tablelock/tablelock/lockengine"
@@ -169,7 +170,7 @@ func (l *lease) renewAndWatch(ctx context.Context) error {
 	if err := renew(ctx, &l.Timing.HeartbeatSeconds); err != nil && !isOutage(err) {
 		return err
 	}
-	sleep(ctx, l.retryPause()) // A server that is shutting down ends every watch at once.
+	clock.Sleep(ctx, l.retryPause()) // A server that is shutting down ends every watch at once.
 	return nil
 }
 
@@ -268,19 +269,12 @@ func (l *lease) call(ctx context.Context, giveUp time.Time, f func(context.Conte
 		case l.ID != "" && !l.down.Swap(true):
 			l.say("%v; trying again", err)
 		}
-		sleep(ctx, l.retryPause())
+		clock.Sleep(ctx, l.retryPause())
 	}
 }
 
 func (l *lease) retryPause() time.Duration {
 	return min(max(l.heartbeat()/4, 100*time.Millisecond), time.Second)
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
 }
 
 // isOutage reports whether err is anything but a tablelock server's considered
