@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strconv"
@@ -66,6 +67,19 @@ func (b *bench) cyclesOn(ctx context.Context, table string) (samples, error) {
 	return b.timed(func() error { return b.hold(ctx, job{Lock: table}) })
 }
 
+// apart times cycles that cannot share a signal with the one before, as those of cyclesOn do.
+func (b *bench) apart(ctx context.Context, table string) (s samples, err error) {
+	defer b.jobs.take(table)
+	for i := 0; i <= b.cycles/5 && err == nil; i++ {
+		if err = b.settled(ctx, 0); err == nil {
+			began := time.Now()
+			err = b.hold(ctx, job{Lock: table})
+			s = append(s, time.Since(began))
+		}
+	}
+	return s, cmp.Or(err, b.settled(ctx, 0))
+}
+
 // table creates a table, so that ClickHouse has something to look at.
 func (b *bench) table(ctx context.Context) (string, error) {
 	name := b.name()
@@ -93,7 +107,8 @@ func (b *bench) uncontended(ctx context.Context) error {
 					return b.plain.Exec(ctx, "SELECT 1")
 				})
 			})
-		}})
+		}},
+		contender{"acquire, work, release: tablelock, after a pause", func(ctx context.Context) (samples, error) { return b.apart(ctx, table) }})
 	if err == nil {
 		b.atMost("uncontended acquire and release / baseline", p50[0]/p50[1], 0.8)
 	}
@@ -112,17 +127,18 @@ func (b *bench) gap(ctx context.Context) error {
 		return err
 	}
 	own := time.Duration(b.latency("the work alone", statement) * float64(time.Millisecond))
-	gaps := func(ctx context.Context, j job) (samples, error) {
-		s, err := b.queueAndRun(ctx, j)
+	ours, theirs := cpuUse{Name: "gap: tablelock"}, cpuUse{Name: "gap: baseline"}
+	gaps := func(ctx context.Context, j job, use *cpuUse) (samples, error) {
+		s, err := b.queueAndRun(ctx, j, use)
 		for i := range s {
 			s[i] -= own
 		}
 		return s, err
 	}
 	p50, err := b.interleave(ctx,
-		contender{"gap: tablelock", func(ctx context.Context) (samples, error) { return gaps(ctx, job{Lock: table, Loads: 1}) }},
+		contender{"gap: tablelock", func(ctx context.Context) (samples, error) { return gaps(ctx, job{Lock: table, Loads: 1}, &ours) }},
 		contender{"gap: baseline", func(ctx context.Context) (samples, error) {
-			return gaps(ctx, job{Lock: b.name(), Loads: 1, Baseline: true})
+			return gaps(ctx, job{Lock: b.name(), Loads: 1, Baseline: true}, &theirs)
 		}},
 		contender{"floor", b.floor},
 		contender{"one fence", b.fence},
@@ -133,6 +149,8 @@ func (b *bench) gap(ctx context.Context) error {
 			})
 		}})
 	if err == nil {
+		b.cpu(ours)
+		b.cpu(theirs)
 		b.atMost("gap between holders / baseline", p50[0]/p50[1], 0.65)
 		b.atMost("gap between holders / (floor + fence + quiet check)", p50[0]/(p50[2]+p50[3]+p50[4]), 2)
 	}
@@ -140,7 +158,7 @@ func (b *bench) gap(ctx context.Context) error {
 }
 
 // queueAndRun lines up a holder and its waiters, and only then lets them work.
-func (b *bench) queueAndRun(ctx context.Context, j job) (samples, error) {
+func (b *bench) queueAndRun(ctx context.Context, j job, use *cpuUse) (samples, error) {
 	open := b.jobs.gate(j.Lock)
 	defer open()
 	wait, err := b.startJobs(ctx, slices.Repeat([]job{j}, b.waiters+1)...)
@@ -157,8 +175,10 @@ func (b *bench) queueAndRun(ctx context.Context, j job) (samples, error) {
 	}); err != nil {
 		return nil, err
 	}
-	open()
-	err = wait()
+	err = b.spend(use, b.waiters+1, func() error {
+		open()
+		return wait()
+	})
 	return between(b.jobs.take(j.Lock)), err
 }
 

@@ -17,18 +17,18 @@ type scale struct {
 	rounds, cycles, waiters, sources int
 	flood, window                    time.Duration
 	clients, shortLine, longLine     int
-	tables, held, releasing          int
+	tables, held, releasing, wide    int
 }
 
 var (
 	full = scale{
-		rounds: 3, cycles: 50, waiters: 50, sources: 64, flood: time.Minute, window: 5 * time.Second,
-		clients: 32, shortLine: 100, longLine: 1000, tables: 10_000, held: 1000, releasing: 200,
+		rounds: 5, cycles: 50, waiters: 50, sources: 64, flood: time.Minute, window: 5 * time.Second,
+		clients: 32, shortLine: 100, longLine: 1000, tables: 10_000, held: 1000, releasing: 200, wide: 500,
 	}
 	// quick only shows that every measure runs.
 	quick = scale{
 		rounds: 1, cycles: 3, waiters: 3, sources: 3, flood: time.Second, window: time.Second,
-		clients: 2, shortLine: 4, longLine: 8, tables: 14, held: 3, releasing: 4,
+		clients: 2, shortLine: 4, longLine: 8, tables: 14, held: 3, releasing: 4, wide: 10,
 	}
 )
 
@@ -42,6 +42,7 @@ var measures = []struct {
 	{"cost", (*bench).cost},
 	{"idle", (*bench).idle},
 	{"monitoring", (*bench).monitoring},
+	{"wide", (*bench).wideRequest},
 	{"line", (*bench).longLine},
 	{"flood", (*bench).flood},
 	{"tables", (*bench).manyTables},
@@ -53,7 +54,7 @@ func main() {
 	}
 	asJSON := flag.Bool("json", false, "print the targets as JSON")
 	small := flag.Bool("quick", false, "run tiny sizes, whose figures mean nothing")
-	only := flag.String("only", "", "run the measures that match this `pattern`: uncontended, gap, sources, cost, idle, monitoring, line, flood, tables")
+	only := flag.String("only", "", "run the measures that match this `pattern`: uncontended, gap, sources, cost, idle, monitoring, wide, line, flood, tables")
 	profile := flag.String("cpuprofile", "", "write CPU profiles to `PREFIX`.client.pprof and PREFIX.server.pprof")
 	flag.Parse()
 	size := full

@@ -34,6 +34,7 @@ type report struct {
 	Targets   []target  `json:"targets"`
 	Latencies []latency `json:"latencies"`
 	Rates     []rate    `json:"rates"`
+	CPU       []cpuUse  `json:"cpu_ms_per_grant,omitempty"`
 	PerGrant  perGrant  `json:"per_grant,omitzero"`
 }
 
@@ -94,6 +95,11 @@ func (r *report) print(out io.Writer, asJSON bool) error {
 	fmt.Fprintln(w, "\t\t\t\nRATE\tPER SECOND\t\t")
 	for _, rate := range r.Rates {
 		fmt.Fprintf(w, "%s\t%.1f\t\t\n", rate.Name, rate.PerSecond)
+	}
+	for _, c := range r.CPU {
+		fmt.Fprintf(w, "\t\t\t\nPROCESSOR, %s\tMS A GRANT\t\t\n", c.Name)
+		fmt.Fprintf(w, "client\t%.1f\t\t\nserver\t%.1f\t\t\nTemporal\t%.1f\t\t\nPostgreSQL\t%.1f\t\t\nClickHouse\t%.1f\t\t\n",
+			c.Client, c.Server, c.Temporal, c.PostgreSQL, c.ClickHouse)
 	}
 	if r.PerGrant.Events > 0 {
 		fmt.Fprintf(w, "\t\t\t\nIN TEMPORAL\tPER GRANT\t\t\nstate transitions\t%.1f\t\t\nhistory events\t%.1f\t\t\n", r.PerGrant.Transitions, r.PerGrant.Events)

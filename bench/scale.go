@@ -68,6 +68,27 @@ func (b *bench) grantsWith(ctx context.Context, n int, meanwhile func() error) (
 	return between(b.jobs.take(table)), b.settled(ctx, 0)
 }
 
+// wideRequest times one request for many tables, as a large dbt selection makes.
+func (b *bench) wideRequest(ctx context.Context) error {
+	var request lockengine.Request
+	for range b.wide {
+		request.Locks = append(request.Locks, lockengine.Fact(b.name()).Locks...)
+	}
+	for _, tables := range []string{"new", "known"} {
+		began := time.Now()
+		if err := b.locks.Hold(ctx, locks.Ask{Request: request}, nil, func(context.Context, *locks.Holding) error {
+			b.latency(fmt.Sprintf("acquiring %d %s tables at once", b.wide, tables), samples{time.Since(began)})
+			return nil
+		}); err != nil {
+			return err
+		}
+		if err := b.settled(ctx, 0); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (b *bench) manyTables(ctx context.Context) error {
 	tables := make([]string, b.tables)
 	for i := range tables {
