@@ -13,10 +13,10 @@ import (
 // The outbox gives each line's operations one order, and lets one batch at a
 // time be in flight to its workflow. Concurrent signals would starve it.
 //
-// A transaction that queues an operation tries to number a batch, and if it
-// cannot, its process calls Take. The transaction that publishes a batch numbers
-// the next. Both it and Take lock the line's row first. If Take finds a batch in
-// flight, that batch is published later and sees the operation, so none is stranded.
+// A transaction that queues an operation also numbers a batch, if it can lock the
+// line's row at once. Otherwise its process calls Take, which waits for the row.
+// If either finds a batch in flight, that batch is published later, and publishing
+// sees the operation and numbers the next. So none is stranded.
 
 // BatchID tells a batch from every other, of any line.
 type BatchID int64
@@ -65,9 +65,10 @@ const opsSQL = `jsonb_agg(op || jsonb_build_object('seq', seq) ORDER BY seq)`
 // It tells the leases that the batch is likely to grant their last line: the first
 // waiter after a release, and where nobody waits, those that ask.
 const numberSQL = `
-	WITH idle AS (
-		SELECT numbered, ` + expectedSQL + ` AS expected FROM tablelock.lines
-		WHERE hash = $1 AND numbered = applied AND numbered = (SELECT numbered FROM tablelock.lines WHERE hash = $1) FOR UPDATE SKIP LOCKED
+	WITH locked AS (
+		SELECT numbered, applied, ` + expectedSQL + ` AS expected FROM tablelock.lines WHERE hash = $1 FOR UPDATE SKIP LOCKED
+	), idle AS (
+		SELECT * FROM locked WHERE numbered = applied AND numbered = (SELECT numbered FROM tablelock.lines WHERE hash = $1)
 	), first AS (
 		SELECT lease FROM tablelock.entries WHERE line = $1 AND entry->'token' IS NULL ORDER BY (entry->>'rank')::bigint LIMIT 1
 	), oldest AS (
@@ -85,7 +86,7 @@ const numberSQL = `
 		SELECT lease FROM first WHERE EXISTS (SELECT FROM batch WHERE op ? 'release')
 		UNION ALL SELECT op->'acquire'->>'lease' FROM batch WHERE op ? 'acquire' AND NOT EXISTS (SELECT FROM first) LIMIT 100
 	)
-	SELECT EXISTS (SELECT FROM idle), (SELECT ` + opsSQL + ` FROM batch),
+	SELECT EXISTS (SELECT FROM idle), EXISTS (SELECT FROM locked WHERE numbered > applied), (SELECT ` + opsSQL + ` FROM batch),
 		(SELECT pg_notify('` + batchChannel + `', replace($1::text, '-', '')) FROM idle WHERE expected AND EXISTS (SELECT FROM batch)) IS NOT NULL, (
 		SELECT pg_notify('` + leaseChannel + `', string_agg(concat_ws(':', lease, $3::text, (SELECT max(id) FROM batch)), ',')) FROM likely
 		WHERE (SELECT reached = cardinality(lines) FROM tablelock.leases WHERE id = lease) HAVING count(*) > 0)`
@@ -96,10 +97,10 @@ func queueNumbering(b *pgx.Batch, out *Outgoing) {
 		news = calmNews
 	}
 	b.Queue(numberSQL, lineHash(out.Line), out.onlyReleases, news).QueryRow(func(row pgx.Row) error {
-		var idle, fetched bool
-		err := row.Scan(&idle, &out.Ops, &fetched, nil)
+		var idle, inFlight, fetched bool
+		err := row.Scan(&idle, &inFlight, &out.Ops, &fetched, nil)
 		out.Unhurried = idle && out.onlyReleases && len(out.Ops) == 0
-		if fetched {
+		if fetched || inFlight {
 			out.Ops, out.seenTo = nil, true
 		}
 		return err
