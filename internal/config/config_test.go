@@ -1,6 +1,7 @@
 package config_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -76,6 +77,13 @@ func TestSpellingsOfOneFile(t *testing.T) {
 		"timing: {abort_wait: 1s, <<: {heartbeat: 1s, abort_wait: 9s}}",
 	} {
 		assert.Equal(t, want, mustLoad(t, text), "%q", text)
+	}
+}
+
+func TestABooleanMayHaveCapitals(t *testing.T) {
+	const oidc = "public_url: https://locks.example.com\noidc: {issuer: https://id.example.com, client_id: c, client_secret: s, assume_verified: %s}"
+	for text, want := range map[string]bool{"True": true, "TRUE": true, "False": false} {
+		assert.Equal(t, want, mustLoad(t, fmt.Sprintf(oidc, text)).OIDC.AssumeVerified, text)
 	}
 }
 

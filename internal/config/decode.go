@@ -118,7 +118,7 @@ func (f *file) decode(n *yaml.Node, v reflect.Value, key string) error {
 		return nil
 	}
 	if v.Kind() == reflect.Bool {
-		if text != "true" && text != "false" {
+		if text = strings.ToLower(text); text != "true" && text != "false" {
 			return f.errorf(key, "%q is neither true nor false", written)
 		}
 		v.SetBool(text == "true")
