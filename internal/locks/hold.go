@@ -56,7 +56,7 @@ func (m *Manager) Hold(ctx context.Context, a Ask, onReason func(lockengine.Reas
 	}()
 	options, err := m.fenceOptions(ctx, l)
 	if options.Spare != nil {
-		// One that cannot be closed was never recorded, so nothing can use it, and it expires.
+		// If it cannot be closed here, it was either recorded, and the release closes it, or nothing can use it.
 		defer m.background(func() { _ = options.Spare.Discard(m.ctx) })
 	}
 	held := l

@@ -68,7 +68,7 @@ func (m *Manager) send(out store.Outgoing) {
 	}
 	switch _, taking := s.again[line]; {
 	case len(out.Ops) > 0 || out.Releasing != "":
-		if m.background(func() { m.signalCounted(line, wire.Batch{Ops: out.Ops, Releasing: out.Releasing}) }) {
+		if m.background(func() { m.signalCounted(line, out.Batch) }) {
 			s.signals++
 		}
 	case out.Unhurried:

@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/tablelock/tablelock/internal/clock"
 	"github.com/tablelock/tablelock/internal/reach"
 	"github.com/tablelock/tablelock/lockengine"
 )
@@ -70,10 +71,8 @@ func (u *startup) until(ctx context.Context, done func() bool) error {
 		if err := u.try(ctx); err != nil || done() {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if !clock.Sleep(ctx, tryEvery) {
 			return ctx.Err()
-		case <-time.After(tryEvery):
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/tablelock/tablelock/internal/wire"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -38,7 +39,7 @@ func (t *txn) signalAhead(l *Lease) {
 			SELECT hash FROM tablelock.lines WHERE hash = $1 AND numbered = applied AND NOT `+expectedSQL+` FOR UPDATE SKIP LOCKED)`,
 			lineHash(line), expectFor).Exec(func(tag pgconn.CommandTag) error {
 			if tag.RowsAffected() == 1 {
-				t.ahead = append(t.ahead, Outgoing{Line: line, Releasing: l.ID})
+				t.ahead = append(t.ahead, Outgoing{Line: line, Batch: wire.Batch{Releasing: l.ID}})
 			}
 			return nil
 		})

@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/tablelock/tablelock/internal/wire"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -24,10 +25,8 @@ type BatchID int64
 // Outgoing is what a committed transaction leaves its process to do for a line.
 type Outgoing struct {
 	Line lockengine.LineKey
-	// Ops is a numbered batch to signal. Releasing is set instead for a signal that
-	// is sent ahead of its batch. With neither, Take must be called.
-	Ops       []lockengine.Op
-	Releasing string
+	// Batch is what to signal. If it is empty, Take must be called.
+	wire.Batch
 	// Unhurried means that Take can wait: there are only releases, and nobody waits for them.
 	Unhurried bool
 
