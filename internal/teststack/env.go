@@ -18,6 +18,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/tablelock/tablelock/internal/devstack"
+	"github.com/tablelock/tablelock/internal/testcluster"
 )
 
 // Env is one test's share of the services. The fields of a service that the
@@ -42,8 +43,10 @@ type Env struct {
 
 	// Stack is set by Private, for stopping and starting services.
 	Stack *devstack.Stack
-	// Second is set by Private for a cluster: the same Database on the other process.
+	// Second is set for a cluster: the same Database on the other process.
 	Second *Env
+	// Cluster is set by NewCluster.
+	Cluster testcluster.Cluster
 }
 
 // New returns an Env with all three services.
