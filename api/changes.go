@@ -40,13 +40,13 @@ func changeAnswer(c change.Change) rest.ChangeAnswerJSONResponse {
 
 func (h *handlers) SubmitChange(ctx context.Context, r rest.SubmitChangeRequestObject) (rest.SubmitChangeResponseObject, error) {
 	c, err := h.ops.Changes.Submit(ctx, caller(ctx), change.Submission{
-		ID: r.Body.ID, SQL: r.Body.SQL, Options: change.Options{Queue: r.Body.Queue, Deadline: r.Body.Deadline},
+		ID: r.Body.ID, SQL: r.Body.SQL, Database: r.Body.Database, Options: change.Options{Queue: r.Body.Queue, Deadline: r.Body.Deadline},
 	})
 	return rest.SubmitChange200JSONResponse{ChangeAnswerJSONResponse: changeAnswer(c)}, err
 }
 
 func (h *handlers) DryRun(ctx context.Context, r rest.DryRunRequestObject) (rest.DryRunResponseObject, error) {
-	preview, err := h.ops.Changes.DryRun(ctx, caller(ctx), r.Body.SQL)
+	preview, err := h.ops.Changes.DryRun(ctx, caller(ctx), r.Body.Database, r.Body.SQL)
 	return rest.DryRun200JSONResponse(preview), err
 }
 
@@ -91,7 +91,7 @@ func (h *handlers) RunBatch(ctx context.Context, r rest.RunBatchRequestObject) (
 	if err != nil {
 		return nil, err
 	}
-	result, err := h.ops.Changes.Batch(ctx, caller(ctx), change.File{ID: value(r.Params.ID), Content: content})
+	result, err := h.ops.Changes.Batch(ctx, caller(ctx), change.File{ID: value(r.Params.ID), Content: content, Database: value(r.Params.Database)})
 	return rest.RunBatch200JSONResponse(result), err
 }
 
@@ -101,15 +101,34 @@ func (h *handlers) Migrate(ctx context.Context, r rest.MigrateRequestObject) (re
 		return nil, err
 	}
 	c, err := h.ops.Changes.Migrate(ctx, caller(ctx), change.File{
-		ID: value(r.Params.ID), Name: value(r.Params.Name), Content: content,
+		ID: value(r.Params.ID), Name: value(r.Params.Name), Content: content, Database: value(r.Params.Database),
 		Options: change.Options{Queue: value(r.Params.Queue), Deadline: value(r.Params.Deadline)},
 	})
 	return rest.Migrate200JSONResponse{ChangeAnswerJSONResponse: changeAnswer(c)}, err
 }
 
+func (h *handlers) DryRunBatch(ctx context.Context, r rest.DryRunBatchRequestObject) (rest.DryRunBatchResponseObject, error) {
+	content, err := readFile(ctx, r.Body)
+	if err != nil {
+		return nil, err
+	}
+	preview, err := h.ops.Changes.DryRunBatch(ctx, caller(ctx), change.File{Content: content, Database: value(r.Params.Database)})
+	return rest.DryRunBatch200JSONResponse(preview), err
+}
+
+func (h *handlers) DryRunMigration(ctx context.Context, r rest.DryRunMigrationRequestObject) (rest.DryRunMigrationResponseObject, error) {
+	content, err := readFile(ctx, r.Body)
+	if err != nil {
+		return nil, err
+	}
+	preview, err := h.ops.Changes.DryRunMigration(ctx, caller(ctx), change.File{Name: value(r.Params.Name), Content: content, Database: value(r.Params.Database)})
+	return rest.DryRunMigration200JSONResponse(preview), err
+}
+
 func (h *handlers) UploadRows(ctx context.Context, r rest.UploadRowsRequestObject) (rest.UploadRowsResponseObject, error) {
 	c, err := h.ops.Changes.Upload(ctx, caller(ctx), change.Upload{
-		ID: value(r.Params.ID), Table: r.Params.Table, Format: change.Format(r.Params.Format), Delimiter: value(r.Params.Delimiter),
+		ID: value(r.Params.ID), Table: r.Params.Table, Database: value(r.Params.Database),
+		Format: change.Format(r.Params.Format), Delimiter: value(r.Params.Delimiter),
 	}, r.Body)
 	return rest.UploadRows200JSONResponse{ChangeAnswerJSONResponse: changeAnswer(c)}, err
 }

@@ -356,16 +356,63 @@ paths:
             application/json:
               schema: {$ref: "#/components/schemas/Preview"}
         default: {$ref: "#/components/responses/Refusal"}
+  /dry-runs/batch:
+    post:
+      operationId: dryRunBatch
+      tags: [changes]
+      summary: Show what each statement of a batch would lock and wait for
+      x-permission: [edit]
+      parameters:
+        - $ref: "#/components/parameters/Database"
+      requestBody:
+        description: The file's bytes, up to 16 MiB.
+        required: true
+        content:
+          application/octet-stream:
+            schema: {type: string, format: binary}
+            example: "ALTER TABLE dwh.customers ADD COLUMN tier UInt8;"
+      responses:
+        "200":
+          description: Nothing was locked or changed.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/BatchPreview"}
+        default: {$ref: "#/components/responses/Refusal"}
+  /dry-runs/migration:
+    post:
+      operationId: dryRunMigration
+      tags: [changes]
+      summary: Show what a migration would run, lock and wait for
+      x-permission: [edit]
+      parameters:
+        - $ref: "#/components/parameters/Database"
+        - $ref: "#/components/parameters/MigrationName"
+      requestBody:
+        description: The file's bytes, up to 16 MiB.
+        required: true
+        content:
+          application/octet-stream:
+            schema: {type: string, format: binary}
+            example: "ALTER TABLE dwh.customers ADD COLUMN tier UInt8;"
+      responses:
+        "200":
+          description: Nothing was locked or changed.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Preview"}
+        default: {$ref: "#/components/responses/Refusal"}
   /batches:
     post:
       operationId: runBatch
       tags: [changes]
       summary: Apply a file of independent statements, each tried once
       description: |
-        Answers when the last has ended. A busy or failed statement does not stop the rest.
+        Answers when the last has ended. A busy or failed statement does not stop the rest. The rollback
+        sections of a migration tool's file are skipped.
       x-permission: [edit]
       parameters:
         - $ref: "#/components/parameters/NewID"
+        - $ref: "#/components/parameters/Database"
       requestBody:
         description: The file's bytes, up to 16 MiB.
         required: true
@@ -386,11 +433,13 @@ paths:
       tags: [changes]
       summary: Apply a file of dependent statements under one lock
       description: |
-        Stops at the first failure. Answers as `submitChange` does.
+        Stops at the first failure. The rollback sections of a migration tool's file are skipped. Answers as
+        `submitChange` does.
       x-permission: [edit]
       parameters:
         - $ref: "#/components/parameters/NewID"
-        - {name: name, in: query, description: "A label, such as the name of the file.", schema: {type: string, maxLength: 300}, x-go-type-skip-optional-pointer: false}
+        - $ref: "#/components/parameters/Database"
+        - $ref: "#/components/parameters/MigrationName"
         - {name: queue, in: query, description: "Accept the offer, should there be one.", schema: {type: boolean}, x-go-type-skip-optional-pointer: false}
         - {name: deadline, in: query, description: "Cancel it if it still waits then.", schema: {type: string, format: date-time}, x-go-type-skip-optional-pointer: false}
       requestBody:
@@ -415,6 +464,7 @@ paths:
       x-permission: [edit]
       parameters:
         - $ref: "#/components/parameters/NewID"
+        - $ref: "#/components/parameters/Database"
         - {name: table, in: query, required: true, schema: {type: string, maxLength: 4100}, example: dwh.customers}
         - {name: format, in: query, required: true, schema: {type: string, enum: [csv, tsv, jsonl]}, example: csv}
         - {name: delimiter, in: query, description: "What separates the values of CSV. The default is a comma.", schema: {type: string, maxLength: 1}, x-go-type-skip-optional-pointer: false}
@@ -754,6 +804,17 @@ components:
       name: id
       in: query
       schema: {$ref: "#/components/schemas/ClientID"}
+      x-go-type-skip-optional-pointer: false
+    Database:
+      name: database
+      in: query
+      schema: {$ref: "#/components/schemas/DatabaseName"}
+      x-go-type-skip-optional-pointer: false
+    MigrationName:
+      name: name
+      in: query
+      description: A label, such as the name of the file.
+      schema: {type: string, maxLength: 300}
       x-go-type-skip-optional-pointer: false
     UntilEnded:
       name: wait_seconds
@@ -1144,6 +1205,10 @@ components:
       description: |
         Made by the client from letters, digits, `-`, `_` and `.`. Sending it again gives the same change or job, so a
         retry after a lost connection is safe. Left out, the server makes one.
+    DatabaseName:
+      type: string
+      maxLength: 1000
+      description: The database of tables that are named without one, unquoted. Left out, it is the server's.
     ChangeRequest:
       type: object
       additionalProperties: false
@@ -1151,6 +1216,7 @@ components:
       properties:
         id: {$ref: "#/components/schemas/ClientID"}
         sql: {type: string}
+        database: {$ref: "#/components/schemas/DatabaseName"}
         queue: {type: boolean, description: "Accept the offer, should there be one."}
         deadline: {$ref: "#/components/schemas/Time"}
     AcceptRequest:
@@ -1164,6 +1230,7 @@ components:
       required: [sql]
       properties:
         sql: {type: string}
+        database: {$ref: "#/components/schemas/DatabaseName"}
     SourceRequest:
       type: object
       additionalProperties: false
@@ -1203,15 +1270,9 @@ components:
         table: {type: string, description: The first of the tables that it writes.}
         tables: {$ref: "#/components/schemas/TableNames"}
         reads: {$ref: "#/components/schemas/TableNames"}
-        statements:
-          type: array
-          items:
-            type: object
-            required: [sql, applied]
-            properties:
-              sql: {type: string, description: With passwords hidden.}
-              line: {type: integer}
-              applied: {type: boolean}
+        statements: {$ref: "#/components/schemas/ChangeStatements"}
+        database: {$ref: "#/components/schemas/DatabaseName"}
+        skipped: {$ref: "#/components/schemas/SkippedSections"}
         rows: {type: integer, format: int64, description: What an upload wrote.}
         workflow: {type: string, description: The workflow that owns its table.}
         job: {type: string, description: "Its job, once it has been queued."}
@@ -1224,6 +1285,26 @@ components:
         queued_at: {$ref: "#/components/schemas/Time"}
         started_at: {$ref: "#/components/schemas/Time"}
         ended_at: {$ref: "#/components/schemas/Time"}
+    ChangeStatements:
+      type: array
+      items:
+        type: object
+        x-go-type: change.Statement
+        required: [sql, applied]
+        properties:
+          sql: {type: string, description: With passwords hidden.}
+          line: {type: integer}
+          applied: {type: boolean}
+    SkippedSections:
+      type: array
+      description: The rollback sections of a migration tool's file, which are never run.
+      items:
+        type: object
+        required: [marker, first_line, last_line]
+        properties:
+          marker: {type: string, description: The line that opens it.}
+          first_line: {type: integer}
+          last_line: {type: integer}
     ChangeList:
       type: object
       required: [changes]
@@ -1243,6 +1324,26 @@ components:
         waits_for: {type: array, items: {$ref: "#/components/schemas/Reason"}, description: Empty if it would run at once.}
         workflow: {type: string}
         can_queue: {type: boolean, description: Whether a busy table would bring an offer.}
+        statements: {$ref: "#/components/schemas/ChangeStatements"}
+        skipped: {$ref: "#/components/schemas/SkippedSections"}
+    BatchPreview:
+      type: object
+      x-go-type: change.BatchPreview
+      required: [items, refused]
+      properties:
+        items:
+          type: array
+          items:
+            type: object
+            description: It has either a preview or an error.
+            required: [line, label]
+            properties:
+              line: {type: integer}
+              label: {type: string}
+              preview: {$ref: "#/components/schemas/Preview"}
+              error: {$ref: "#/components/schemas/Failure"}
+        refused: {type: integer, description: How many items have an error.}
+        skipped: {$ref: "#/components/schemas/SkippedSections"}
     BatchResult:
       type: object
       x-go-type: change.BatchResult
@@ -1261,6 +1362,7 @@ components:
               error: {$ref: "#/components/schemas/Failure"}
         applied: {type: integer}
         failed: {type: integer, description: Busy statements count as failed.}
+        skipped: {$ref: "#/components/schemas/SkippedSections"}
     Event:
       type: object
       x-go-type: event.Event

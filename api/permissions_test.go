@@ -136,7 +136,7 @@ func TestEveryRouteAgainstEveryRole(t *testing.T) {
 			assert.Less(t, a.status, http.StatusInternalServerError, "%s as %s: %s", e.id, role, a.body)
 			assert.NotContains(t, []int{http.StatusBadRequest, http.StatusUnauthorized}, a.status, "%s as %s: %s", e.id, role, a.body)
 			forbidden := a.status == http.StatusForbidden
-			if e.id == "runBatch" && a.status == http.StatusOK {
+			if (e.id == "runBatch" || e.id == "dryRunBatch") && a.status == http.StatusOK {
 				forbidden = strings.Contains(a.body, `"forbidden"`)
 			}
 			assert.Equal(t, !e.allows(roles[role]), forbidden, "%s as %s: %s", e.id, role, a.body)

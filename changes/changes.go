@@ -63,6 +63,10 @@ type Request struct {
 	ID string
 	// Locks are made of [lockengine.SchemaChange], Metadata, Optimize and Read. How long it waits is up to Class.
 	Locks lockengine.Request
+	// Database completes table names that have none, in Locks and in the function's
+	// statements. Give it, or name each table in full, unless the worker's
+	// CLICKHOUSE_URL and the server's name the same database.
+	Database string
 	// Class defaults to Queueable.
 	Class Class
 	// Label tells operators what it does. It defaults to the function's name.
@@ -133,7 +137,7 @@ func (f *Function[A]) Submit(ctx context.Context, c client.Client, r Request, ar
 	return outcome(send(ctx, c, change.Command{
 		Verb: change.VerbSubmit, ID: cmp.Or(r.ID, uuid.NewString()), Options: change.Options{Queue: r.Queue, Deadline: r.Deadline},
 		Person: r.Person, Label: cmp.Or(r.Label, f.name), Class: statement.Class(cmp.Or(r.Class, Queueable)), Request: r.Locks,
-		Function: change.Function{Name: f.name, TaskQueue: f.taskQueue, Argument: encoded},
+		Function: change.Function{Name: f.name, TaskQueue: f.taskQueue, Argument: encoded}, Database: r.Database,
 	}))
 }
 

@@ -127,3 +127,28 @@ func TestImportLinksNoServer(t *testing.T) {
 	assert.Contains(t, string(linked), "tablelock/internal/change\n")
 	assert.NotRegexp(t, `tablelock/(api|internal/(cli|devstack|server))\b`, string(linked))
 }
+
+func TestAFunctionWorksInTheDatabaseThatWasLocked(t *testing.T) {
+	t.Parallel()
+	s, other := turntest.Start(t, nil), teststack.NewClickHouse(t)
+	turntest.Tables(t, other)
+	ctx, temporal, request := turntest.Context(t), s.Env.Temporal, changes.Request{Locks: lockengine.SchemaChange("t"), Queue: true}
+	servers := s.Env.Database
+	s.Env.ClickHouseURL = other.ClickHouseURL
+	s.Worker(func(w worker.Worker) { add.Register(w) })
+	queue := func(r changes.Request) error {
+		release := s.Hold("nightly", lockengine.Fact(servers+".t", other.Database+".t"))
+		c, err := add.Submit(ctx, temporal, r, 1)
+		require.NoError(t, err)
+		require.Equal(t, changes.Queued, c.Status)
+		release()
+		_, err = changes.Wait(ctx, temporal, c.ID)
+		return err
+	}
+
+	require.ErrorContains(t, queue(request), "set Request.Database", "the server kept its place on a table that its worker would not change")
+	request.Database = servers
+	require.NoError(t, queue(request))
+	assert.Equal(t, 3, s.Sum())
+	assert.Zero(t, other.Count(t, "SELECT sum(v) FROM t"))
+}

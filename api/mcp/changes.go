@@ -1,6 +1,7 @@
 package mcp
 
 import (
+	"cmp"
 	"context"
 	"strings"
 	"time"
@@ -10,7 +11,12 @@ import (
 	"github.com/tablelock/tablelock/internal/rest"
 )
 
+type databaseInput struct {
+	Database string `json:"database,omitempty" jsonschema:"the database of tables that are named without one"`
+}
+
 type sqlInput struct {
+	databaseInput
 	SQL string `json:"sql" jsonschema:"one ClickHouse statement that changes a table"`
 }
 
@@ -25,9 +31,14 @@ type submitInput struct {
 	Queue bool   `json:"queue,omitempty" jsonschema:"if the table is busy, put the change in line to run when it is free"`
 }
 
+type scriptInput struct {
+	databaseInput
+	SQL string `json:"sql" jsonschema:"ClickHouse statements, each ending in a semicolon; a migration tool's rollback section is skipped"`
+}
+
 type fileInput struct {
-	SQL string `json:"sql"          jsonschema:"ClickHouse statements, each ending in a semicolon"`
-	ID  string `json:"id,omitempty" jsonschema:"an id of your making; sending it again never applies a statement twice"`
+	scriptInput
+	ID string `json:"id,omitempty" jsonschema:"an id of your making; sending it again never applies a statement twice"`
 }
 
 type idInput struct {
@@ -50,11 +61,32 @@ type listInput struct {
 	page
 }
 
-func addChangeTools(s *sdk.Server, c *rest.Client) {
+func addChangeTools(s *sdk.Server, c *rest.Client, defaultDatabase string) {
+	database := func(in databaseInput) string { return cmp.Or(in.Database, defaultDatabase) }
 	addTool(s, "preview_change", readOnly,
 		"Show the tables that a statement would lock, its class, and what it would wait for. Nothing is changed.",
 		func(ctx context.Context, in sqlInput) (*rest.Preview, error) {
-			resp, err := c.DryRunWithResponse(ctx, rest.DryRunRequest{SQL: in.SQL})
+			resp, err := c.DryRunWithResponse(ctx, rest.DryRunRequest{SQL: in.SQL, Database: database(in.databaseInput)})
+			if err != nil {
+				return nil, err
+			}
+			return resp.JSON200, nil
+		})
+	addTool(s, "preview_batch", readOnly,
+		"Show what each statement of run_batch would lock and wait for, or why it would be refused. Nothing is changed.",
+		func(ctx context.Context, in scriptInput) (*rest.BatchPreview, error) {
+			params := &rest.DryRunBatchParams{Database: optional(database(in.databaseInput))}
+			resp, err := c.DryRunBatchWithBodyWithResponse(ctx, params, rest.BytesType, strings.NewReader(in.SQL))
+			if err != nil {
+				return nil, err
+			}
+			return resp.JSON200, nil
+		})
+	addTool(s, "preview_migration", readOnly,
+		"Show the statements that run_migration would run, and what it would lock and wait for. Nothing is changed.",
+		func(ctx context.Context, in scriptInput) (*rest.Preview, error) {
+			params := &rest.DryRunMigrationParams{Database: optional(database(in.databaseInput))}
+			resp, err := c.DryRunMigrationWithBodyWithResponse(ctx, params, rest.BytesType, strings.NewReader(in.SQL))
 			if err != nil {
 				return nil, err
 			}
@@ -63,7 +95,9 @@ func addChangeTools(s *sdk.Server, c *rest.Client) {
 	addTool(s, "submit_change", destructive,
 		"Apply one statement (ALTER, TRUNCATE, DROP, CREATE, OPTIMIZE and so on) under its table's lock, at most once. Check the status of the result: it may be failed. A busy table gives the error busy, with an offer for accept_change. Needs the edit permission for every table in it.",
 		func(ctx context.Context, in submitInput) (*rest.Change, error) {
-			resp, err := c.SubmitChangeWithResponse(ctx, rest.ChangeRequest{ID: in.ID, SQL: in.SQL, Queue: in.Queue, Deadline: in.Deadline})
+			resp, err := c.SubmitChangeWithResponse(ctx, rest.ChangeRequest{
+				ID: in.ID, SQL: in.SQL, Database: database(in.databaseInput), Queue: in.Queue, Deadline: in.Deadline,
+			})
 			if err != nil {
 				return nil, err
 			}
@@ -72,7 +106,8 @@ func addChangeTools(s *sdk.Server, c *rest.Client) {
 	addTool(s, "run_batch", destructive,
 		"Apply independent statements, each tried once with no wait. One that fails or finds its table busy does not stop the rest.",
 		func(ctx context.Context, in fileInput) (*rest.BatchResult, error) {
-			resp, err := c.RunBatchWithBodyWithResponse(ctx, &rest.RunBatchParams{ID: optional(in.ID)}, rest.BytesType, strings.NewReader(in.SQL))
+			params := &rest.RunBatchParams{ID: optional(in.ID), Database: optional(database(in.databaseInput))}
+			resp, err := c.RunBatchWithBodyWithResponse(ctx, params, rest.BytesType, strings.NewReader(in.SQL))
 			if err != nil {
 				return nil, err
 			}
@@ -81,7 +116,8 @@ func addChangeTools(s *sdk.Server, c *rest.Client) {
 	addTool(s, "run_migration", destructive,
 		"Apply dependent statements in order under one lock on all their tables, stopping at the first failure. The result says which were applied.",
 		func(ctx context.Context, in fileInput) (*rest.Change, error) {
-			resp, err := c.MigrateWithBodyWithResponse(ctx, &rest.MigrateParams{ID: optional(in.ID)}, rest.BytesType, strings.NewReader(in.SQL))
+			params := &rest.MigrateParams{ID: optional(in.ID), Database: optional(database(in.databaseInput))}
+			resp, err := c.MigrateWithBodyWithResponse(ctx, params, rest.BytesType, strings.NewReader(in.SQL))
 			if err != nil {
 				return nil, err
 			}

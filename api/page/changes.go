@@ -15,30 +15,11 @@ import (
 	"github.com/tablelock/tablelock/lockengine"
 )
 
-// edit is one statement of the editor.
-type edit struct {
-	sql string
-	// rest is what the editor holds once the statement has left it.
-	rest string
-}
-
-func splitEdits(text string) ([]edit, error) {
+func splitEdits(text string) (statement.Script, error) {
 	if strings.TrimSpace(text) == "" {
-		return nil, lockengine.Errorf(lockengine.Invalid, "write a statement first")
+		return statement.Script{}, lockengine.Errorf(lockengine.Invalid, "write a statement first")
 	}
-	pieces, err := statement.Split([]byte(text))
-	var edits []edit
-	rest, line := text, 1
-	for _, p := range pieces {
-		// Going to its line first passes over a copy of it in a comment.
-		for ; line < p.Line; line++ {
-			_, rest, _ = strings.Cut(rest, "\n")
-		}
-		_, rest, _ = strings.Cut(rest, p.SQL)
-		line += strings.Count(p.SQL, "\n")
-		edits = append(edits, edit{p.SQL, strings.TrimLeft(rest, "; \t\n")})
-	}
-	return edits, err
+	return statement.Split([]byte(text), change.MaxStatements)
 }
 
 func (c *call) editorText() string { return strings.ReplaceAll(c.get("sql"), "\r\n", "\n") }
@@ -47,57 +28,63 @@ func (c *call) editorText() string { return strings.ReplaceAll(c.get("sql"), "\r
 // applied. What was applied or is under way leaves the editor, and the rest stays.
 func (c *call) applyEdits() error {
 	text := c.editorText()
-	edits, err := splitEdits(text)
+	script, err := splitEdits(text)
 	if err != nil {
 		return c.correct(err)
 	}
 	var last change.Change
-	for i, e := range edits {
+	for i, piece := range script.Pieces {
+		rest, done := script.Rest(i), progress(i, script)
 		// The ids follow from the form's, so sending it again after a lost answer applies nothing twice.
-		last, err = c.ops.Changes.Submit(c.ctx, c.who, change.Submission{ID: fmt.Sprintf("%s-%d", c.get("id"), i+1), SQL: e.sql})
+		last, err = c.ops.Changes.Submit(c.ctx, c.who, change.Submission{ID: fmt.Sprintf("%s-%d", c.get("id"), i+1), SQL: piece.SQL})
 		busy, isBusy := errors.AsType[*change.BusyError](err)
 		switch {
 		case isBusy:
-			return c.open(busyDialog(busy, e.sql, &e.rest), editorFields(text, appliedBefore(i), "", true))
+			return c.open(busyDialog(busy, piece.SQL, &rest), editorFields(text, done, "", true))
 		case err != nil:
 			refused := c.explain(err)
 			if statusOf(refused.Code) >= http.StatusInternalServerError {
 				return c.correct(err) // It may have been taken, so the form must keep its id.
 			}
-			return c.keepEdits(text, i, refused)
+			return c.keepEdits(text, done, refused)
 		case last.Status.Ended() && last.Error != nil:
-			return c.keepEdits(text, i, last.Error)
+			return c.keepEdits(text, done, last.Error)
 		case last.Status != change.Applied:
-			return c.tell(changeToast(last), editorFields(e.rest, appliedBefore(i), "", true))
+			return c.tell(changeToast(last), editorFields(rest, done, "", true))
 		}
-		text = e.rest
+		text = rest
 	}
-	return c.tell(changeToast(last), editorFields(text, appliedBefore(len(edits)), "", true))
+	return c.tell(changeToast(last), editorFields(text, progress(len(script.Pieces), script), "", true))
 }
 
-func (c *call) keepEdits(text string, applied int, why *lockengine.Error) error {
+func (c *call) keepEdits(text, done string, why *lockengine.Error) error {
 	c.aim("#editor-fields", "outerHTML")
-	return c.render(http.StatusOK, editorFields(text, appliedBefore(applied), sentence(why.Message), false))
+	return c.render(http.StatusOK, editorFields(text, done, sentence(why.Message), false))
 }
 
-func appliedBefore(n int) string {
-	if n == 0 {
-		return ""
+// progress says how many statements were applied, and what was skipped.
+func progress(applied int, script statement.Script) string {
+	var said []string
+	if applied > 0 {
+		said = append(said, "Applied "+count(applied, "statement")+".")
 	}
-	return "Applied " + count(n, "statement") + "."
+	for _, skipped := range script.Skipped {
+		said = append(said, "Skipped the rollback section after “"+skipped.Marker+"”.")
+	}
+	return strings.Join(said, " ")
 }
 
 func (c *call) previewEdit() error {
-	edits, err := splitEdits(c.editorText())
+	script, err := splitEdits(c.editorText())
 	var preview change.Preview
 	if err == nil {
-		preview, err = c.ops.Changes.DryRun(c.ctx, c.who, edits[0].sql)
+		preview, err = c.ops.Changes.DryRun(c.ctx, c.who, "", script.Pieces[0].SQL)
 	}
 	c.aim("#editor-result", "innerHTML")
 	if err != nil {
 		return c.render(http.StatusOK, notice(bad, sentence(c.explain(err).Message)))
 	}
-	return c.render(http.StatusOK, previewResult(preview, len(edits)))
+	return c.render(http.StatusOK, previewResult(preview, len(script.Pieces)))
 }
 
 func (c *call) namedTable() (lockengine.Table, error) {

@@ -46,9 +46,13 @@ func TestWaitingIsChargedToTheHoldersInTheWay(t *testing.T) {
 }
 
 func TestAStatementLeavesTheEditorAndNothingElseDoes(t *testing.T) {
-	edits, err := splitEdits("-- DROP TABLE a\nDROP TABLE a;\nALTER TABLE b\n  COMMENT COLUMN c ';'; -- why\nDROP TABLE a")
+	script, err := splitEdits("-- DROP TABLE a\nDROP TABLE a;\nALTER TABLE b\n  COMMENT COLUMN c ';'; -- why\nDROP TABLE a")
 	require.NoError(t, err)
-	assert.Equal(t, []edit{
+	var edits [][2]string
+	for i, piece := range script.Pieces {
+		edits = append(edits, [2]string{piece.SQL, script.Rest(i)})
+	}
+	assert.Equal(t, [][2]string{
 		{"DROP TABLE a", "ALTER TABLE b\n  COMMENT COLUMN c ';'; -- why\nDROP TABLE a"},
 		{"ALTER TABLE b\n  COMMENT COLUMN c ';'", "-- why\nDROP TABLE a"},
 		{"DROP TABLE a", ""},

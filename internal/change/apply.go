@@ -42,7 +42,7 @@ func (s *Service) apply(ctx context.Context, id string) error {
 			if w.Source != nil {
 				return s.storeSource(ctx, w.Source)
 			}
-			return s.send(ctx, h, r, w.SQL, done)
+			return s.send(ctx, h, r, w, done)
 		}
 	})
 }
@@ -199,12 +199,20 @@ func (a *applier) conclude(ctx context.Context, r *record, done progress, failed
 	}))
 }
 
-// persist edits a row through an outage of PostgreSQL, for as long as a lease would last.
+// persist edits a row through an outage of PostgreSQL.
 func (a *applier) persist(ctx context.Context, id string, edit func(*record)) error {
+	return a.throughOutage(ctx, func(ctx context.Context) error {
+		_, err := a.edit(ctx, id, edit)
+		return err
+	})
+}
+
+// throughOutage repeats a write while PostgreSQL is unavailable, for as long as a lease would last.
+func (a *applier) throughOutage(ctx context.Context, write func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), a.locks.Timing().TakeoverAfter)
 	defer cancel()
 	for {
-		_, err := a.edit(ctx, id, edit)
+		err := write(ctx)
 		if !errors.Is(err, lockengine.Unavailable) || !clock.Sleep(ctx, 250*time.Millisecond) {
 			return err
 		}

@@ -59,6 +59,10 @@ type Change struct {
 	// Reads are the other tables whose permission it needs.
 	Reads      []string    `json:"reads,omitempty"`
 	Statements []Statement `json:"statements,omitempty"`
+	// Database is the one that its submitter chose for table names that have none.
+	Database string `json:"database,omitempty"`
+	// Skipped are the rollback sections of a migration's file.
+	Skipped []statement.Skipped `json:"skipped,omitempty"`
 	// Rows counts what an upload wrote.
 	Rows int64 `json:"rows,omitempty"`
 	// Workflow is the owning workflow of its table, from tablelock.yaml.
@@ -120,6 +124,8 @@ type Submission struct {
 	// Submitting it again gives the same change. If empty, one is made.
 	ID  string `json:"id,omitempty"`
 	SQL string `json:"sql"`
+	// Database completes table names that have none. If empty, it is the server's.
+	Database string `json:"database,omitempty"`
 	Options
 	// Maintenance marks an OPTIMIZE as the maintenance page's.
 	Maintenance bool `json:"maintenance,omitempty"`
@@ -132,6 +138,8 @@ type File struct {
 	Name string
 	// Content is the file's bytes as they are.
 	Content []byte
+	// Database is as in Submission.
+	Database string
 	// Options apply to a migration, which can be queued if it writes one table
 	// and each of its statements can be.
 	Options
@@ -149,9 +157,11 @@ const (
 
 // Upload describes rows to add to a table.
 type Upload struct {
-	ID     string
-	Table  string
-	Format Format
+	ID    string
+	Table string
+	// Database is as in Submission.
+	Database string
+	Format   Format
 	// Delimiter separates the values of CSV. It is one character, and "," if empty.
 	Delimiter string
 }
@@ -176,6 +186,25 @@ type Preview struct {
 	Workflow string              `json:"workflow,omitempty"`
 	// CanQueue says whether a busy table would bring an offer.
 	CanQueue bool `json:"can_queue"`
+	// Statements and Skipped are set for a migration.
+	Statements []Statement         `json:"statements,omitempty"`
+	Skipped    []statement.Skipped `json:"skipped,omitempty"`
+}
+
+// BatchPreview is what a dry run finds for each statement of a batch.
+type BatchPreview struct {
+	Items []PreviewItem `json:"items"`
+	// Refused counts the items that have an error.
+	Refused int                 `json:"refused"`
+	Skipped []statement.Skipped `json:"skipped,omitempty"`
+}
+
+// PreviewItem has a statement's preview, or why it would be refused.
+type PreviewItem struct {
+	Line    int               `json:"line"`
+	Label   string            `json:"label"`
+	Preview *Preview          `json:"preview,omitempty"`
+	Error   *lockengine.Error `json:"error,omitempty"`
 }
 
 // BatchResult has a result for each statement of a batch. A busy one counts as failed.
@@ -183,6 +212,8 @@ type BatchResult struct {
 	Items   []BatchItem `json:"items"`
 	Applied int         `json:"applied"`
 	Failed  int         `json:"failed"`
+	// Skipped are the rollback sections of the file.
+	Skipped []statement.Skipped `json:"skipped,omitempty"`
 }
 
 // BatchItem is the result of one statement of a batch.

@@ -144,7 +144,7 @@ func TestBadInputIsRefusedBeforeAnyLock(t *testing.T) {
 	} {
 		_, err := s.Submit(t.Context(), lake, change.Submission{SQL: sql})
 		require.ErrorIs(t, err, code, sql)
-		_, err = s.DryRun(t.Context(), lake, sql)
+		_, err = s.DryRun(t.Context(), lake, "", sql)
 		require.ErrorIs(t, err, code, sql)
 	}
 	_, err := s.Submit(t.Context(), s.Person("viewer@example.com", auth.LocksManage), change.Submission{SQL: "TRUNCATE u"})
@@ -164,7 +164,7 @@ func TestBusyTableBringsAnOfferThatQueuesOneJob(t *testing.T) {
 	s := start(t, func(c *config.Config) { c.Timing.LongWait = time.Millisecond })
 	release := s.Hold("nightly", lockengine.Fact("t"))
 
-	preview, err := s.DryRun(t.Context(), s.Admin, "TRUNCATE t")
+	preview, err := s.DryRun(t.Context(), s.Admin, "", "TRUNCATE t")
 	require.NoError(t, err)
 	assert.True(t, preview.CanQueue)
 	assert.Equal(t, lockengine.Exclusive, preview.Resources[0].Mode)

@@ -50,6 +50,7 @@ type Command struct {
 	Class    statement.Class    `json:"class,omitempty"`
 	Request  lockengine.Request `json:"request,omitzero"`
 	Function Function           `json:"function,omitzero"`
+	Database string             `json:"database,omitempty"`
 }
 
 // Reply is the result of CommandWorkflow. With a busy table, both fields are set.
@@ -127,7 +128,10 @@ func (s *Service) submitFunction(ctx context.Context, p auth.Principal, c Comman
 		return Change{}, err
 	}
 	content := []string{string(KindFunction), c.Function.Name, string(c.Function.Argument), fmt.Sprint(c.Request.Locks)}
-	r, _, err := s.admit(ctx, p, c.ID, c.Options, content, func() (*record, work, error) {
+	r, _, err := s.admit(ctx, p, c.ID, c.Options, s.inDatabase(c.Database, content...), func() (*record, work, error) {
+		if _, err := s.classifierIn(ctx, c.Database); err != nil {
+			return nil, work{}, err
+		}
 		r, err := s.fromFunction(c)
 		return r, work{Function: &c.Function}, err
 	})
@@ -136,8 +140,8 @@ func (s *Service) submitFunction(ctx context.Context, p auth.Principal, c Comman
 
 func (s *Service) fromFunction(c Command) (*record, error) {
 	r := &record{
-		Change:  Change{Kind: KindFunction, Class: c.Class, Label: statement.Shorten(c.Label)},
-		request: lockengine.Request{Locks: c.Request.Locks, NoViews: c.Request.NoViews},
+		Change:  Change{Kind: KindFunction, Class: c.Class, Label: statement.Shorten(c.Label), Database: c.Database},
+		request: lockengine.Request{Locks: slices.Clone(c.Request.Locks), NoViews: c.Request.NoViews},
 	}
 	if !slices.Contains([]statement.Class{statement.Queueable, statement.NotQueueable, statement.TryOnce}, c.Class) {
 		return nil, lockengine.Errorf(lockengine.Invalid, "unknown class %.40q", c.Class)
@@ -147,8 +151,11 @@ func (s *Service) fromFunction(c Command) (*record, error) {
 			return nil, err
 		}
 	}
-	for _, lock := range c.Request.Locks {
-		table, err := lockengine.ParseTable(lock.Table, s.locks.ClickHouse().Database())
+	for i, lock := range c.Request.Locks {
+		table, err := lockengine.ParseTable(lock.Table, s.database(c.Database))
+		if c.Database != "" {
+			r.request.Locks[i].Table = table.String()
+		}
 		switch {
 		case err != nil:
 			return nil, err
@@ -174,19 +181,41 @@ func ApplyFunction(ctx context.Context, id string, fn func(context.Context, json
 		return wire.Failure(lockengine.Errorf(lockengine.Invalid, "the worker that registered the function lacks tablelock's plugin"))
 	}
 	a := &applier{locks: m, store: m.Store()}
-	return a.activity(ctx, id, func(_ *record, w work) job {
+	return a.activity(ctx, id, func(r *record, w work) job {
 		return func(ctx context.Context, h *locks.Holding, _ *progress) (err error) {
 			defer func() {
 				if p := recover(); p != nil {
 					err = lockengine.Errorf(lockengine.Failed, "its function panicked: %v", p)
 				}
 			}()
+			if err := r.enterDatabase(h); err != nil {
+				return err
+			}
 			if err := fn(ctx, w.Function.Argument); ctx.Err() != nil {
 				return context.Cause(ctx)
 			} else if err != nil {
 				return lockengine.Errorf(lockengine.Failed, "%v", err)
 			}
-			return a.awaitMutations(ctx, h, "")
+			return a.awaitMutations(ctx, changedTables(h), "")
 		}
 	})
+}
+
+// enterDatabase makes sure that a bare name in a function's SQL is the table that was locked and authorized.
+func (r *record) enterDatabase(h *locks.Holding) error {
+	if r.Database != "" {
+		lease := *h.Lease
+		lease.Database = r.Database
+		h.Lease, h.Transport.Account = &lease, h.Transport.Account.In(r.Database)
+		return nil
+	}
+	// The server, which checks rights and keeps a queued change's place, took bare names to be in its own database.
+	for _, lock := range r.request.Locks {
+		t, err := lockengine.ParseTable(lock.Table, h.Transport.Account.Database())
+		if err == nil && (r.job() != "" || r.Person != "") && !slices.Contains(r.Tables, t.String()) && !slices.Contains(r.Reads, t.String()) {
+			return lockengine.Errorf(lockengine.Failed,
+				"its worker takes %s to be %s, and the server does not. Nothing was changed; write database.table, or set Request.Database", lock.Table, t)
+		}
+	}
+	return nil
 }

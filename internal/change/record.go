@@ -10,6 +10,7 @@ import (
 
 	"github.com/tablelock/tablelock/internal/auth"
 	"github.com/tablelock/tablelock/internal/event"
+	"github.com/tablelock/tablelock/internal/statement"
 	"github.com/tablelock/tablelock/internal/store"
 	"github.com/tablelock/tablelock/lockengine"
 )
@@ -35,11 +36,21 @@ type record struct {
 	now time.Time
 }
 
-// work is what a change runs. One field is set, or none for an upload.
+// work is what a change runs. One of SQL, Source and Function is set, or none for an upload.
 type work struct {
 	SQL      []string      `json:"sql,omitempty"`
 	Source   *SourceChange `json:"source,omitempty"`
 	Function *Function     `json:"function,omitempty"`
+	// Mutates lists, for each statement of a migration, the tables in which it can
+	// start a mutation. Without a list, that may be any table that the change holds.
+	Mutates [][]lockengine.Table `json:"mutates,omitempty"`
+}
+
+// submitted is the column request: a change's locks, and what else was decided at submission.
+type submitted struct {
+	lockengine.Request
+	Database string              `json:"database,omitempty"`
+	Skipped  []statement.Skipped `json:"skipped,omitempty"`
 }
 
 // Function names a Go function that a user's worker has registered.
@@ -56,14 +67,14 @@ const columns = `id, number, fingerprint, kind, class, label, person, maintenanc
 func nullable(t *time.Time) *zeronull.Timestamptz { return (*zeronull.Timestamptz)(t) }
 
 func scan(row pgx.CollectableRow) (*record, error) {
-	r := new(record)
-	if err := row.Scan(&r.ID, &r.number, &r.fingerprint, &r.Kind, &r.Class, &r.Label, &r.Person, &r.maintenance, &r.Tables, &r.Reads, &r.needs, &r.request, &r.Workflow,
+	r, asked := new(record), submitted{}
+	if err := row.Scan(&r.ID, &r.number, &r.fingerprint, &r.Kind, &r.Class, &r.Label, &r.Person, &r.maintenance, &r.Tables, &r.Reads, &r.needs, &asked, &r.Workflow,
 		&r.Status, &r.wantsQueue, &r.lease, &r.attempt, &r.applied, &r.Rows, &r.Reason, &r.Error, &r.settled,
 		&r.now, &r.SubmittedAt, nullable(&r.Deadline), nullable(&r.offerEnds), nullable(&r.QueuedAt), nullable(&r.StartedAt), nullable(&r.EndedAt),
 		&r.Statements); err != nil {
 		return nil, err
 	}
-	r.Table = r.Tables[0]
+	r.Table, r.request, r.Database, r.Skipped = r.Tables[0], asked.Request, asked.Database, asked.Skipped
 	return r, nil
 }
 
@@ -99,7 +110,7 @@ func insert(ctx context.Context, tx pgx.Tx, r *record, w work) (bool, error) {
 			statements, work, status, wants_queue, attempt, deadline)
 		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, coalesce($9::text[], '{}'), $10, $11, $12, coalesce($13::jsonb, '[]'), $14, 'waiting', $15, $16, $17)
 		ON CONFLICT (id) DO NOTHING`,
-		r.ID, r.fingerprint, r.Kind, r.Class, r.Label, r.Person, r.maintenance, r.Tables, r.Reads, r.needs, r.request, r.Workflow,
+		r.ID, r.fingerprint, r.Kind, r.Class, r.Label, r.Person, r.maintenance, r.Tables, r.Reads, r.needs, submitted{r.request, r.Database, r.Skipped}, r.Workflow,
 		r.Statements, w, r.wantsQueue, r.attempt, nullable(&r.Deadline))
 	return tag.RowsAffected() == 1, err
 }
@@ -139,6 +150,12 @@ func (a *applier) edit(ctx context.Context, id string, edit func(*record)) (*rec
 		edit(r)
 		return nil
 	})
+}
+
+// countApplied records a running migration's progress. Unlike edit it reads
+// nothing, so its cost does not grow with the number of statements.
+func (a *applier) countApplied(ctx context.Context, id string, statements int) error {
+	return a.store.Exec(ctx, `UPDATE tablelock.changes SET applied = $2 WHERE id = $1 AND status = 'running'`, id, statements)
 }
 
 func (r *record) job() string {

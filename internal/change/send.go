@@ -16,31 +16,43 @@ import (
 )
 
 // send runs statements in order, each once the mutations of the one before have finished.
-func (a *applier) send(ctx context.Context, h *locks.Holding, r *record, statements []string, done *progress) error {
+func (a *applier) send(ctx context.Context, h *locks.Holding, r *record, w work, done *progress) error {
 	// Mutations are polled for: a request kept open for hours would be cut by a proxy, and its outcome lost.
 	settings := url.Values{"mutations_sync": {"0"}, "lightweight_deletes_sync": {"0"}}
-	for i, sql := range statements {
+	if r.Database != "" {
+		settings.Set("database", r.Database)
+	}
+	held := changedTables(h)
+	for i, sql := range w.SQL {
+		// Checking every table after every statement would cost their product. The last check covers them all.
+		tables := held
+		if i < len(w.Mutates) && w.Mutates[i] != nil && i+1 < len(w.SQL) {
+			tables = slices.DeleteFunc(w.Mutates[i], func(t lockengine.Table) bool { return !slices.Contains(held, t) })
+		}
 		written, err := turn.Send(ctx, h, settings, sql, nil)
 		if err == nil {
-			err = a.awaitMutations(ctx, h, sql)
+			err = a.awaitMutations(ctx, tables, sql)
 		}
 		if err != nil {
 			return err
 		}
-		if done.statements, done.rows = i+1, done.rows+written; done.statements == len(statements) {
+		if done.statements, done.rows = i+1, done.rows+written; done.statements == len(w.SQL) {
 			break
 		}
-		if err := a.persist(ctx, r.ID, func(r *record) { r.applied = i + 1 }); err != nil {
+		if err := a.throughOutage(ctx, func(ctx context.Context) error { return a.countApplied(ctx, r.ID, i+1) }); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// awaitMutations waits for the mutations on the tables that a change holds
+func changedTables(h *locks.Holding) []lockengine.Table {
+	return h.Tables(func(k lockengine.Kind) bool { return k == lockengine.KindSchemaChange })
+}
+
+// awaitMutations waits for the mutations on tables that a change holds
 // outright. It started only when those had none, so they are its own.
-func (a *applier) awaitMutations(ctx context.Context, h *locks.Holding, sql string) error {
-	tables := h.Tables(func(k lockengine.Kind) bool { return k == lockengine.KindSchemaChange })
+func (a *applier) awaitMutations(ctx context.Context, tables []lockengine.Table, sql string) error {
 	var seen []clickhouse.Mutation
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
 		unfinished, err := a.mutations(ctx, tables, seen)

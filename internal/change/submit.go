@@ -29,41 +29,31 @@ func (s *Service) Submit(ctx context.Context, p auth.Principal, sub Submission) 
 	if err != nil {
 		return Change{}, err
 	}
-	r, _, err := s.admit(ctx, p, id, sub.Options, []string{sub.SQL}, func() (*record, work, error) {
-		plan, err := s.classifier.Classify(ctx, sub.SQL)
-		if err != nil {
-			return nil, work{}, err
+	if err := statement.CheckSize(sub.SQL); err != nil {
+		return Change{}, err
+	}
+	r, _, err := s.admit(ctx, p, id, sub.Options, s.inDatabase(sub.Database, sub.SQL), func() (*record, work, error) {
+		r, w, err := s.draftStatement(ctx, sub.Database, statement.Piece{SQL: sub.SQL})
+		if err == nil {
+			r.maintenance = sub.Maintenance && r.optimizes()
 		}
-		r, w := fromSQL(KindSQL, plan, statement.Piece{SQL: sub.SQL})
-		r.maintenance = sub.Maintenance && r.optimizes()
-		return r, w, nil
+		return r, w, err
 	})
 	return s.answer(ctx, p, r, sub.Options, err)
 }
 
-// DryRun says what a statement would lock and wait for. It takes and changes nothing.
-func (s *Service) DryRun(ctx context.Context, p auth.Principal, sql string) (Preview, error) {
-	if err := p.RequireEditAny(); err != nil {
-		return Preview{}, err
-	}
-	plan, err := s.classifier.Classify(ctx, sql)
+func (s *Service) draftStatement(ctx context.Context, database string, piece statement.Piece) (*record, work, error) {
+	classifier, err := s.classifierIn(ctx, database)
 	if err != nil {
-		return Preview{}, err
+		return nil, work{}, err
 	}
-	r, _ := fromSQL(KindSQL, plan)
-	if err := s.vet(ctx, p, r); err != nil {
-		return Preview{}, err
+	plan, err := classifier.Classify(ctx, piece.SQL)
+	if err != nil {
+		return nil, work{}, err
 	}
-	preview := Preview{
-		Label: r.Label, Class: r.Class, Tables: r.Tables, Reads: r.Reads, Workflow: r.Workflow,
-		CanQueue: r.Class == statement.Queueable && r.Workflow != "",
-	}
-	if preview.Resources, err = s.locks.Resolve(ctx, r.request); err != nil {
-		return Preview{}, err
-	}
-	reasons, err := s.locks.Preview(ctx, r.request)
-	preview.WaitsFor = append([]lockengine.Reason{}, reasons...)
-	return preview, err
+	r, w := fromSQL(KindSQL, plan, piece)
+	r.Database = database
+	return r, w, nil
 }
 
 func fromSQL(kind Kind, plan statement.Plan, pieces ...statement.Piece) (*record, work) {

@@ -24,7 +24,7 @@ func (s *Service) Upload(ctx context.Context, p auth.Principal, u Upload, rows i
 	if err != nil {
 		return Change{}, err
 	}
-	table, err := lockengine.ParseTable(u.Table, s.locks.ClickHouse().Database())
+	table, err := lockengine.ParseTable(u.Table, s.database(u.Database))
 	if err != nil {
 		return Change{}, err
 	}

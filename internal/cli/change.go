@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"unicode/utf8"
 
 	"github.com/google/uuid"
 	"github.com/spf13/cobra"
@@ -23,9 +24,15 @@ func init() {
 
 // sendFlags are the flags of the commands that make or queue a change or job.
 type sendFlags struct {
-	id          string
-	queue, wait bool
-	deadline    deadlineFlag
+	id                  string
+	queue, wait, dryRun bool
+	deadline            deadlineFlag
+	database            databaseFlag
+}
+
+func (f *sendFlags) addSQL(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&f.dryRun, "dry-run", false, "only show what it would lock and wait for")
+	f.database.add(cmd)
 }
 
 func (f *sendFlags) addID(cmd *cobra.Command) {
@@ -52,7 +59,6 @@ func (f *sendFlags) newID() string { return cmp.Or(f.id, uuid.NewString()) }
 func (a *app) changeSubmit() *cobra.Command {
 	var flags sendFlags
 	var sql string
-	var dryRun bool
 	cmd := &cobra.Command{
 		Use:   "submit --sql SQL",
 		Short: "Apply one statement under its table's lock",
@@ -62,14 +68,22 @@ when the table is free. --queue accepts that offer.`,
 		Example: `  tablelock change submit --queue --wait --sql 'ALTER TABLE dwh.customers ADD COLUMN tier UInt8'`,
 		Args:    cobra.NoArgs,
 		RunE: withClient(func(ctx context.Context, c *rest.Client, _ []string) error {
-			if dryRun {
-				resp, err := c.DryRunWithResponse(ctx, rest.DryRunRequest{SQL: sql})
+			// JSON would replace the bytes, and so store other values than were given.
+			if !utf8.ValidString(sql) {
+				return usagef("--sql is not UTF-8 text")
+			}
+			database, err := flags.database.get()
+			if err != nil {
+				return err
+			}
+			if flags.dryRun {
+				resp, err := c.DryRunWithResponse(ctx, rest.DryRunRequest{SQL: sql, Database: database})
 				if err != nil {
 					return err
 				}
-				return report(a, resp.JSON200, func(w io.Writer) { printPreview(w, resp.JSON200) })
+				return a.reportPreview(resp.JSON200)
 			}
-			req := rest.ChangeRequest{ID: flags.newID(), SQL: sql, Queue: flags.queue, Deadline: flags.deadline.at}
+			req := rest.ChangeRequest{ID: flags.newID(), SQL: sql, Database: database, Queue: flags.queue, Deadline: flags.deadline.at}
 			resp, err := resend(ctx, "change", req.ID, func() (*rest.SubmitChangeResponse, error) { return c.SubmitChangeWithResponse(ctx, req) })
 			if err != nil {
 				return err
@@ -78,7 +92,7 @@ when the table is free. --queue accepts that offer.`,
 		}),
 	}
 	cmd.Flags().StringVar(&sql, "sql", "", "the statement")
-	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only show what it would lock and wait for")
+	flags.addSQL(cmd)
 	flags.addQueueing(cmd)
 	cobra.CheckErr(cmd.MarkFlagRequired("sql"))
 	return cmd
@@ -216,9 +230,13 @@ func (a *app) changeList() *cobra.Command {
 		Short: "List changes, newest first",
 		Args:  cobra.NoArgs,
 		RunE: withClient(func(ctx context.Context, c *rest.Client, _ []string) error {
+			table, err := inCallersDatabase(f.table)
+			if err != nil {
+				return err
+			}
 			changes, err := collect(f.most, func(cursor *string, limit *int) ([]rest.Change, string, error) {
 				resp, err := c.ListChangesWithResponse(ctx, &rest.ListChangesParams{
-					Table: optional(f.table), Status: optional(change.Status(f.status)), Mine: &f.mine, Cursor: cursor, Limit: limit,
+					Table: optional(table), Status: optional(change.Status(f.status)), Mine: &f.mine, Cursor: cursor, Limit: limit,
 				})
 				if err != nil {
 					return nil, "", err
@@ -246,6 +264,9 @@ func (a *app) changeSetSource() *cobra.Command {
 		Short: "Give a configured load another source",
 		Args:  nonEmpty(2),
 		RunE: withClient(func(ctx context.Context, c *rest.Client, args []string) error {
+			if err := lockengine.CheckName("source", args[1]); err != nil {
+				return err
+			}
 			req := rest.SourceRequest{ID: flags.newID(), Source: args[1]}
 			resp, err := resend(ctx, "change", req.ID, func() (*rest.SetSourceResponse, error) { return c.SetSourceWithResponse(ctx, args[0], req) })
 			if err != nil {

@@ -30,21 +30,41 @@ func (a *app) openInput(path string) (io.ReadCloser, error) {
 	return f, nil
 }
 
-func (a *app) readSQLFile(path string) ([]byte, error) {
+// sqlFile is a file of statements, and the database that they are for.
+type sqlFile struct {
+	content  []byte
+	database *string
+}
+
+func (f sqlFile) body() io.Reader { return bytes.NewReader(f.content) }
+
+func (a *app) readSQLFile(path string, flag databaseFlag) (sqlFile, error) {
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		return sqlFile{}, usagef("%s is a folder. tablelock applies one file, and keeps no record of which ran. "+
+			"To apply those that are pending, run your migration tool under 'tablelock run': see “Migration tools” in docs/recipes.md", path)
+	}
+	database, err := flag.get()
+	if err != nil {
+		return sqlFile{}, err
+	}
 	f, err := a.openInput(path)
 	if err != nil {
-		return nil, err
+		return sqlFile{}, err
 	}
 	defer f.Close()
 	content, err := io.ReadAll(io.LimitReader(f, change.MaxFileBytes+1))
 	if err != nil {
-		return nil, usagef("%v", err)
+		return sqlFile{}, usagef("%v", err)
 	}
 	if len(content) > change.MaxFileBytes {
-		return nil, lockengine.Errorf(lockengine.TooLarge, "%s is over the limit of %d MiB; for rows, use 'tablelock change upload'", path, change.MaxFileBytes>>20)
+		return sqlFile{}, lockengine.Errorf(lockengine.TooLarge,
+			"%s is over the limit of %d MiB; for rows, use 'tablelock change upload'", path, change.MaxFileBytes>>20)
 	}
-	return content, nil
+	return sqlFile{content, optional(database)}, nil
 }
+
+const fileHelp = `FILE may be - for stdin. The rollback section of a file for goose, dbmate,
+sql-migrate or tern is skipped.`
 
 func (a *app) changeBatch() *cobra.Command {
 	var flags sendFlags
@@ -52,16 +72,21 @@ func (a *app) changeBatch() *cobra.Command {
 		Use:   "batch FILE",
 		Short: "Apply a file of independent statements, each tried once",
 		Long: `Tries each statement once, without waiting. One that fails or finds its table
-busy does not stop the rest, and makes the command exit 1. FILE may be - for stdin.`,
+busy does not stop the rest, and makes the command exit 1.
+
+` + fileHelp,
 		Args: nonEmpty(1),
 		RunE: withClient(func(ctx context.Context, c *rest.Client, args []string) error {
-			content, err := a.readSQLFile(args[0])
+			file, err := a.readSQLFile(args[0], flags.database)
 			if err != nil {
 				return err
 			}
+			if flags.dryRun {
+				return a.previewBatch(ctx, c, file)
+			}
 			id := flags.newID()
 			resp, err := resend(ctx, "batch", id, func() (*rest.RunBatchResponse, error) {
-				return c.RunBatchWithBodyWithResponse(ctx, &rest.RunBatchParams{ID: &id}, rest.BytesType, bytes.NewReader(content))
+				return c.RunBatchWithBodyWithResponse(ctx, &rest.RunBatchParams{ID: &id, Database: file.database}, rest.BytesType, file.body())
 			})
 			if err != nil {
 				return err
@@ -74,7 +99,20 @@ busy does not stop the rest, and makes the command exit 1. FILE may be - for std
 		}),
 	}
 	flags.addID(cmd)
+	flags.addSQL(cmd)
 	return cmd
+}
+
+func (a *app) previewBatch(ctx context.Context, c *rest.Client, file sqlFile) error {
+	resp, err := c.DryRunBatchWithBodyWithResponse(ctx, &rest.DryRunBatchParams{Database: file.database}, rest.BytesType, file.body())
+	if err != nil {
+		return err
+	}
+	preview := resp.JSON200
+	if err := report(a, preview, func(w io.Writer) { printBatchPreview(w, preview) }); err != nil || preview.Refused == 0 {
+		return err
+	}
+	return lockengine.Errorf(lockengine.Failed, "%d of %d statements would be refused", preview.Refused, len(preview.Items))
 }
 
 func (a *app) changeMigrate() *cobra.Command {
@@ -83,24 +121,32 @@ func (a *app) changeMigrate() *cobra.Command {
 		Use:   "migrate FILE",
 		Short: "Apply a file of dependent statements under one lock",
 		Long: `Locks all the file's tables once, runs its statements in order, and stops at the
-first failure, saying what was applied. FILE may be - for stdin.
+first failure, saying what was applied. The command stays until the migration
+ends, unless it was queued without --wait.
 
-The command stays until the migration ends, unless it was queued without --wait.`,
+` + fileHelp,
 		Args: nonEmpty(1),
 		RunE: withClient(func(ctx context.Context, c *rest.Client, args []string) error {
-			content, err := a.readSQLFile(args[0])
+			file, err := a.readSQLFile(args[0], flags.database)
 			if err != nil {
 				return err
 			}
-			params := &rest.MigrateParams{ID: new(flags.newID()), Queue: &flags.queue}
+			params := &rest.MigrateParams{ID: new(flags.newID()), Queue: &flags.queue, Database: file.database}
 			if args[0] != "-" {
-				params.Name = new(filepath.Base(args[0]))
+				params.Name = new(strings.ToValidUTF8(filepath.Base(args[0]), "\uFFFD"))
+			}
+			if flags.dryRun {
+				resp, err := c.DryRunMigrationWithBodyWithResponse(ctx, &rest.DryRunMigrationParams{Name: params.Name, Database: file.database}, rest.BytesType, file.body())
+				if err != nil {
+					return err
+				}
+				return a.reportPreview(resp.JSON200)
 			}
 			if !flags.deadline.at.IsZero() {
 				params.Deadline = &flags.deadline.at
 			}
 			resp, err := resend(ctx, "migration", *params.ID, func() (*rest.MigrateResponse, error) {
-				return c.MigrateWithBodyWithResponse(ctx, params, rest.BytesType, bytes.NewReader(content))
+				return c.MigrateWithBodyWithResponse(ctx, params, rest.BytesType, file.body())
 			})
 			if err != nil {
 				return err
@@ -109,45 +155,6 @@ The command stays until the migration ends, unless it was queued without --wait.
 		}),
 	}
 	flags.addQueueing(cmd)
-	return cmd
-}
-
-var formatOfExtension = map[string]string{".csv": "csv", ".tsv": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
-
-func (a *app) changeUpload() *cobra.Command {
-	var flags sendFlags
-	var format, delimiter string
-	cmd := &cobra.Command{
-		Use:   "upload TABLE FILE",
-		Short: "Add rows from CSV, TSV or JSON lines to a table",
-		Long: `Streams a file into a table under its lock. CSV and TSV begin with a line of
-column names. FILE may be - for stdin.`,
-		Example: "  gunzip -c customers.csv.gz | tablelock change upload dwh.customers - --format csv",
-		Args:    nonEmpty(2),
-		RunE: withClient(func(ctx context.Context, c *rest.Client, args []string) error {
-			if format == "" {
-				format = formatOfExtension[strings.ToLower(filepath.Ext(args[1]))]
-			}
-			params := &rest.UploadRowsParams{
-				ID: new(flags.newID()), Table: args[0], Format: rest.UploadRowsParamsFormat(format), Delimiter: optional(delimiter),
-			}
-			if !params.Format.Valid() {
-				return usagef("give --format csv, tsv or jsonl")
-			}
-			rows, err := a.openInput(args[1])
-			if err != nil {
-				return err
-			}
-			defer rows.Close()
-			resp, err := c.UploadRowsWithBodyWithResponse(ctx, params, rest.BytesType, rows)
-			if err != nil {
-				return mayHaveArrived(ctx, "upload", *params.ID, err)
-			}
-			return a.conclude(ctx, c, resp.JSON200, true)
-		}),
-	}
-	cmd.Flags().StringVar(&format, "format", "", "csv, tsv or jsonl (default: by the file's extension)")
-	cmd.Flags().StringVar(&delimiter, "delimiter", "", "what separates the values of CSV (default: a comma)")
-	flags.addID(cmd)
+	flags.addSQL(cmd)
 	return cmd
 }

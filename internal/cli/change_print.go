@@ -7,6 +7,7 @@ import (
 
 	"github.com/tablelock/tablelock/internal/change"
 	"github.com/tablelock/tablelock/internal/rest"
+	"github.com/tablelock/tablelock/internal/statement"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -39,6 +40,7 @@ func (a *app) reportChange(c *rest.Change) error {
 		field(w, "Status", withLongWait(c.Status, c.LongWait))
 		field(w, "ID", c.ID)
 		field(w, "Tables", listed(c.Tables))
+		field(w, "Database", c.Database)
 		field(w, "Person", c.Person)
 		field(w, "Job", c.Job)
 		field(w, "Submitted", clock(c.SubmittedAt))
@@ -50,6 +52,7 @@ func (a *app) reportChange(c *rest.Change) error {
 		if c.Kind == change.KindUpload {
 			field(w, "Rows", strconv.FormatInt(c.Rows, 10))
 		}
+		skippedFields(w, c.Skipped)
 		causeFields(w, c.Reason, c.Error)
 		if c.Kind == change.KindMigration {
 			fmt.Fprintln(w)
@@ -67,6 +70,16 @@ func yesNo(b bool) string {
 		return "yes"
 	}
 	return "no"
+}
+
+func skippedFields(w io.Writer, sections []statement.Skipped) {
+	for _, skipped := range sections {
+		field(w, "Skipped", skipped.String())
+	}
+}
+
+func (a *app) reportPreview(p *rest.Preview) error {
+	return report(a, p, func(w io.Writer) { printPreview(w, p) })
 }
 
 func printPreview(w io.Writer, p *rest.Preview) {
@@ -87,11 +100,33 @@ func printPreview(w io.Writer, p *rest.Preview) {
 	if len(p.WaitsFor) == 0 {
 		field(w, "Waits for", "nothing")
 	}
+	skippedFields(w, p.Skipped)
+	if len(p.Statements) > 0 {
+		fmt.Fprintln(w)
+		printTable(w, "LINE\tSTATEMENT", p.Statements, func(s change.Statement) []string { return []string{strconv.Itoa(s.Line), s.SQL} })
+	}
+}
+
+func printBatchPreview(w io.Writer, batch *rest.BatchPreview) {
+	for _, item := range batch.Items {
+		field(w, "Line", strconv.Itoa(item.Line))
+		if item.Preview != nil {
+			printPreview(w, item.Preview)
+		} else {
+			field(w, "Change", item.Label)
+			causeFields(w, nil, item.Error)
+		}
+		fmt.Fprintln(w)
+	}
+	skippedFields(w, batch.Skipped)
+	fmt.Fprintf(w, "%d would be tried, %d refused.\n", len(batch.Items)-batch.Refused, batch.Refused)
 }
 
 func printBatch(w io.Writer, result *rest.BatchResult) {
 	printTable(w, "LINE\tCHANGE\tRESULT", result.Items, func(item change.BatchItem) []string {
 		return []string{strconv.Itoa(item.Line), item.Label, withCause(item.Status, item.Error)}
 	})
-	fmt.Fprintf(w, "\n%d applied, %d failed.\n", result.Applied, result.Failed)
+	fmt.Fprintln(w)
+	skippedFields(w, result.Skipped)
+	fmt.Fprintf(w, "%d applied, %d failed.\n", result.Applied, result.Failed)
 }

@@ -23,9 +23,13 @@ It has exactly the rights of TABLELOCK_TOKEN's owner, at the server in TABLELOCK
 			if err != nil {
 				return err
 			}
+			database, err := callersDatabase()
+			if err != nil {
+				return err
+			}
 			// From here on stdout belongs to the protocol.
 			a.reported = true
-			if err := mcp.New(c, buildinfo.Version()).Run(cmd.Context(), &sdk.StdioTransport{}); cmd.Context().Err() == nil {
+			if err := mcp.New(c, buildinfo.Version(), database).Run(cmd.Context(), &sdk.StdioTransport{}); cmd.Context().Err() == nil {
 				return err
 			}
 			return nil

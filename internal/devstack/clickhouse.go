@@ -73,7 +73,7 @@ func (s *Stack) addClickHouse() error {
 		if n.TCPPort, err = s.port(name+"_native", 9000+i); err != nil {
 			return err
 		}
-		u := url.URL{Scheme: "http", User: url.UserPassword(userName, s.folder.ClickHousePassword), Host: address(n.HTTPPort), Path: "/"}
+		u := url.URL{Scheme: "http", User: url.UserPassword(userName, s.folder.ClickHousePassword), Host: address(n.HTTPPort)}
 		s.ClickHouseNodes = append(s.ClickHouseNodes, ClickHouseNode{URL: u.String(), NativeAddr: address(n.TCPPort)})
 		s.ClickHouse = append(s.ClickHouse, s.add(&Service{
 			name:     "ClickHouse" + name[len("clickhouse"):],

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -101,9 +102,9 @@ func (s *Service) runSQL(ctx context.Context, a Argument) error {
 		return err
 	}
 	file, err := os.ReadFile(r.Runs.SQLFile)
-	var pieces []statement.Piece
+	var script statement.Script
 	if err == nil {
-		pieces, err = statement.Split(file)
+		script, err = statement.Split(file, math.MaxInt)
 	}
 	if err != nil {
 		return wire.Failure(lockengine.Errorf(lockengine.Failed, "cannot use the load's SQL file %s: %v", filepath.Base(r.Runs.SQLFile), err))
@@ -112,7 +113,7 @@ func (s *Service) runSQL(ctx context.Context, a Argument) error {
 	settings := url.Values{"mutations_sync": {"2"}, "param_source": {strings.ReplaceAll(a.Source, `\`, `\\`)}, "param_job": {a.Job}}
 	ask := locks.Ask{Parent: a.Lease, Attempt: true, Who: r.who(), JobID: r.ID}
 	err = steps.Hold(ctx, ask, func(ctx context.Context, h *locks.Holding) error {
-		for _, piece := range pieces {
+		for _, piece := range script.Pieces {
 			if _, err := turn.Send(ctx, h, settings, piece.SQL, nil); err != nil {
 				cause := turn.Cause(err, lockengine.Failed)
 				cause.Message = fmt.Sprintf("%s, line %d: %s", r.who().Step, piece.Line, cause.Message)

@@ -210,6 +210,9 @@ type AuditRecord struct {
 	Target  string `json:"target"`
 }
 
+// BatchPreview defines model for BatchPreview.
+type BatchPreview = change.BatchPreview
+
 // BatchResult defines model for BatchResult.
 type BatchResult = change.BatchResult
 
@@ -226,7 +229,9 @@ type ChangeList struct {
 
 // ChangeRequest defines model for ChangeRequest.
 type ChangeRequest struct {
-	Deadline Time `json:"deadline,omitempty,omitzero"`
+	// Database The database of tables that are named without one, unquoted. Left out, it is the server's.
+	Database DatabaseName `json:"database,omitempty,omitzero"`
+	Deadline Time         `json:"deadline,omitempty,omitzero"`
 
 	// ID Made by the client from letters, digits, `-`, `_` and `.`. Sending it again gives the same change or job, so a
 	// retry after a lost connection is safe. Left out, the server makes one.
@@ -236,6 +241,9 @@ type ChangeRequest struct {
 	Queue bool   `json:"queue,omitempty,omitzero"`
 	SQL   string `json:"sql"`
 }
+
+// ChangeStatements defines model for ChangeStatements.
+type ChangeStatements = []change.Statement
 
 // ChangeStatus defines model for ChangeStatus.
 type ChangeStatus = change.Status
@@ -247,6 +255,9 @@ type ClientID = string
 // Code A stable name for a refusal or failure, the same in Go, REST, the command line and MCP.
 type Code = lockengine.Code
 
+// DatabaseName The database of tables that are named without one, unquoted. Left out, it is the server's.
+type DatabaseName = string
+
 // DeclareGoneRequest defines model for DeclareGoneRequest.
 type DeclareGoneRequest struct {
 	Reason string `json:"reason,omitempty,omitzero"`
@@ -257,7 +268,9 @@ type DeclareGoneRequest struct {
 
 // DryRunRequest defines model for DryRunRequest.
 type DryRunRequest struct {
-	SQL string `json:"sql"`
+	// Database The database of tables that are named without one, unquoted. Left out, it is the server's.
+	Database DatabaseName `json:"database,omitempty,omitzero"`
+	SQL      string       `json:"sql"`
 }
 
 // Event defines model for Event.
@@ -553,6 +566,15 @@ type Session struct {
 	User string `json:"user"`
 }
 
+// SkippedSections The rollback sections of a migration tool's file, which are never run.
+type SkippedSections = []struct {
+	FirstLine int `json:"first_line"`
+	LastLine  int `json:"last_line"`
+
+	// Marker The line that opens it.
+	Marker string `json:"marker"`
+}
+
 // SourceRequest defines model for SourceRequest.
 type SourceRequest struct {
 	// ID Made by the client from letters, digits, `-`, `_` and `.`. Sending it again gives the same change or job, so a
@@ -650,6 +672,9 @@ type ChangeID = string
 // Cursor defines model for Cursor.
 type Cursor = string
 
+// Database The database of tables that are named without one, unquoted. Left out, it is the server's.
+type Database = DatabaseName
+
 // Email defines model for Email.
 type Email = string
 
@@ -661,6 +686,9 @@ type LeaseID = string
 
 // Limit defines model for Limit.
 type Limit = int
+
+// MigrationName defines model for MigrationName.
+type MigrationName = string
 
 // Mine defines model for Mine.
 type Mine = bool
@@ -731,7 +759,8 @@ type ListAuditParams struct {
 
 // RunBatchParams defines parameters for RunBatch.
 type RunBatchParams struct {
-	ID *NewID `form:"id,omitempty" json:"id,omitempty"`
+	ID       *NewID    `form:"id,omitempty" json:"id,omitempty"`
+	Database *Database `form:"database,omitempty" json:"database,omitempty"`
 }
 
 // ListChangesParams defines parameters for ListChanges.
@@ -754,6 +783,19 @@ type ListChangesParams struct {
 type GetChangeParams struct {
 	// WaitSeconds Wait this long, but at most a minute, for it to end. The answer comes as soon as it has.
 	WaitSeconds *UntilEnded `form:"wait_seconds,omitempty" json:"wait_seconds,omitempty"`
+}
+
+// DryRunBatchParams defines parameters for DryRunBatch.
+type DryRunBatchParams struct {
+	Database *Database `form:"database,omitempty" json:"database,omitempty"`
+}
+
+// DryRunMigrationParams defines parameters for DryRunMigration.
+type DryRunMigrationParams struct {
+	Database *Database `form:"database,omitempty" json:"database,omitempty"`
+
+	// Name A label, such as the name of the file.
+	Name *MigrationName `form:"name,omitempty" json:"name,omitempty"`
 }
 
 // FollowEventsParams defines parameters for FollowEvents.
@@ -846,10 +888,11 @@ type ListLocksParams struct {
 
 // MigrateParams defines parameters for Migrate.
 type MigrateParams struct {
-	ID *NewID `form:"id,omitempty" json:"id,omitempty"`
+	ID       *NewID    `form:"id,omitempty" json:"id,omitempty"`
+	Database *Database `form:"database,omitempty" json:"database,omitempty"`
 
 	// Name A label, such as the name of the file.
-	Name *string `form:"name,omitempty" json:"name,omitempty"`
+	Name *MigrationName `form:"name,omitempty" json:"name,omitempty"`
 
 	// Queue Accept the offer, should there be one.
 	Queue *bool `form:"queue,omitempty" json:"queue,omitempty"`
@@ -885,9 +928,10 @@ type ListTokensParams struct {
 
 // UploadRowsParams defines parameters for UploadRows.
 type UploadRowsParams struct {
-	ID     *NewID                 `form:"id,omitempty" json:"id,omitempty"`
-	Table  string                 `form:"table" json:"table"`
-	Format UploadRowsParamsFormat `form:"format" json:"format"`
+	ID       *NewID                 `form:"id,omitempty" json:"id,omitempty"`
+	Database *Database              `form:"database,omitempty" json:"database,omitempty"`
+	Table    string                 `form:"table" json:"table"`
+	Format   UploadRowsParamsFormat `form:"format" json:"format"`
 
 	// Delimiter What separates the values of CSV. The default is a comma.
 	Delimiter *string `form:"delimiter,omitempty" json:"delimiter,omitempty"`
@@ -1044,7 +1088,8 @@ type ClientInterface interface {
 
 	// RunBatchWithBody Apply a file of independent statements, each tried once
 	//
-	// Answers when the last has ended. A busy or failed statement does not stop the rest.
+	// Answers when the last has ended. A busy or failed statement does not stop the rest. The rollback
+	// sections of a migration tool's file are skipped.
 	//
 	// Takes any type of body and a specified content type.
 	//
@@ -1132,6 +1177,20 @@ type ClientInterface interface {
 	//
 	// Corresponds with POST /dry-runs (the `DryRun` operationId).
 	DryRun(ctx context.Context, body DryRunJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// DryRunBatchWithBody Show what each statement of a batch would lock and wait for
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /dry-runs/batch (the `DryRunBatch` operationId).
+	DryRunBatchWithBody(ctx context.Context, params *DryRunBatchParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// DryRunMigrationWithBody Show what a migration would run, lock and wait for
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /dry-runs/migration (the `DryRunMigration` operationId).
+	DryRunMigrationWithBody(ctx context.Context, params *DryRunMigrationParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
 
 	// FollowEvents Hear of the endings of one's own changes and jobs
 	//
@@ -1361,7 +1420,8 @@ type ClientInterface interface {
 
 	// MigrateWithBody Apply a file of dependent statements under one lock
 	//
-	// Stops at the first failure. Answers as `submitChange` does.
+	// Stops at the first failure. The rollback sections of a migration tool's file are skipped. Answers as
+	// `submitChange` does.
 	//
 	// Takes any type of body and a specified content type.
 	//
@@ -1516,7 +1576,8 @@ func (c *RawClient) ListAudit(ctx context.Context, params *ListAuditParams, reqE
 
 // RunBatchWithBody Apply a file of independent statements, each tried once
 //
-// Answers when the last has ended. A busy or failed statement does not stop the rest.
+// Answers when the last has ended. A busy or failed statement does not stop the rest. The rollback
+// sections of a migration tool's file are skipped.
 //
 // Takes any type of body and a specified content type.
 //
@@ -1705,6 +1766,40 @@ func (c *RawClient) DryRunWithBody(ctx context.Context, contentType string, body
 // Corresponds with POST /dry-runs (the `DryRun` operationId).
 func (c *RawClient) DryRun(ctx context.Context, body DryRunJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewDryRunRequest(c.Server, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// DryRunBatchWithBody Show what each statement of a batch would lock and wait for
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /dry-runs/batch (the `DryRunBatch` operationId).
+func (c *RawClient) DryRunBatchWithBody(ctx context.Context, params *DryRunBatchParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewDryRunBatchRequestWithBody(c.Server, params, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// DryRunMigrationWithBody Show what a migration would run, lock and wait for
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /dry-runs/migration (the `DryRunMigration` operationId).
+func (c *RawClient) DryRunMigrationWithBody(ctx context.Context, params *DryRunMigrationParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewDryRunMigrationRequestWithBody(c.Server, params, contentType, body)
 	if err != nil {
 		return nil, err
 	}
@@ -2213,7 +2308,8 @@ func (c *RawClient) GetMe(ctx context.Context, reqEditors ...RequestEditorFn) (*
 
 // MigrateWithBody Apply a file of dependent statements under one lock
 //
-// Stops at the first failure. Answers as `submitChange` does.
+// Stops at the first failure. The rollback sections of a migration tool's file are skipped. Answers as
+// `submitChange` does.
 //
 // Takes any type of body and a specified content type.
 //
@@ -2692,6 +2788,18 @@ func NewRunBatchRequestWithBody(server string, params *RunBatchParams, contentTy
 
 		}
 
+		if params.Database != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "database", *params.Database, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
 		if encoded := queryValues.Encode(); encoded != "" {
 			rawQueryFragments = append(rawQueryFragments, encoded)
 		}
@@ -3054,6 +3162,130 @@ func NewDryRunRequestWithBody(server string, contentType string, body io.Reader)
 	queryURL, err := serverURL.Parse(operationPath)
 	if err != nil {
 		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
+// NewDryRunBatchRequestWithBody constructs an http.Request for the DryRunBatch method, with any body, and a specified content type
+func NewDryRunBatchRequestWithBody(server string, params *DryRunBatchParams, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/dry-runs/batch"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Database != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "database", *params.Database, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
+// NewDryRunMigrationRequestWithBody constructs an http.Request for the DryRunMigration method, with any body, and a specified content type
+func NewDryRunMigrationRequestWithBody(server string, params *DryRunMigrationParams, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/dry-runs/migration"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if params.Database != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "database", *params.Database, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Name != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "name", *params.Name, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
 	}
 
 	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
@@ -4200,6 +4432,18 @@ func NewMigrateRequestWithBody(server string, params *MigrateParams, contentType
 
 		}
 
+		if params.Database != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "database", *params.Database, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
 		if params.Name != nil {
 
 			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "name", *params.Name, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
@@ -4671,6 +4915,18 @@ func NewUploadRowsRequestWithBody(server string, params *UploadRowsParams, conte
 
 		}
 
+		if params.Database != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "database", *params.Database, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
 		if queryFrag, err := runtime.StyleParamWithOptions("form", true, "table", params.Table, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
 			return nil, err
 		} else {
@@ -4967,7 +5223,8 @@ type ClientWithResponsesInterface interface {
 
 	// RunBatchWithBodyWithResponse Apply a file of independent statements, each tried once
 	//
-	// Answers when the last has ended. A busy or failed statement does not stop the rest.
+	// Answers when the last has ended. A busy or failed statement does not stop the rest. The rollback
+	// sections of a migration tool's file are skipped.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -5063,6 +5320,20 @@ type ClientWithResponsesInterface interface {
 	//
 	// Corresponds with POST /dry-runs (the `DryRun` operationId).
 	DryRunWithResponse(ctx context.Context, body DryRunJSONRequestBody, reqEditors ...RequestEditorFn) (*DryRunResponse, error)
+
+	// DryRunBatchWithBodyWithResponse Show what each statement of a batch would lock and wait for
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /dry-runs/batch (the `DryRunBatch` operationId).
+	DryRunBatchWithBodyWithResponse(ctx context.Context, params *DryRunBatchParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*DryRunBatchResponse, error)
+
+	// DryRunMigrationWithBodyWithResponse Show what a migration would run, lock and wait for
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /dry-runs/migration (the `DryRunMigration` operationId).
+	DryRunMigrationWithBodyWithResponse(ctx context.Context, params *DryRunMigrationParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*DryRunMigrationResponse, error)
 
 	// FollowEventsWithResponse Hear of the endings of one's own changes and jobs
 	//
@@ -5314,7 +5585,8 @@ type ClientWithResponsesInterface interface {
 
 	// MigrateWithBodyWithResponse Apply a file of dependent statements under one lock
 	//
-	// Stops at the first failure. Answers as `submitChange` does.
+	// Stops at the first failure. The rollback sections of a migration tool's file are skipped. Answers as
+	// `submitChange` does.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -5755,6 +6027,72 @@ func (r DryRunResponse) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r DryRunResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type DryRunBatchResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *BatchPreview
+	// ApplicationProblemJSONDefault the response for an HTTP default `application/problem+json` response
+	ApplicationProblemJSONDefault *Refusal
+}
+
+// Status returns HTTPResponse.Status
+func (r DryRunBatchResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r DryRunBatchResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r DryRunBatchResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type DryRunMigrationResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Preview
+	// ApplicationProblemJSONDefault the response for an HTTP default `application/problem+json` response
+	ApplicationProblemJSONDefault *Refusal
+}
+
+// Status returns HTTPResponse.Status
+func (r DryRunMigrationResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r DryRunMigrationResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r DryRunMigrationResponse) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -6853,7 +7191,8 @@ func (c *ClientWithResponses) ListAuditWithResponse(ctx context.Context, params 
 
 // RunBatchWithBodyWithResponse Apply a file of independent statements, each tried once
 //
-// Answers when the last has ended. A busy or failed statement does not stop the rest.
+// Answers when the last has ended. A busy or failed statement does not stop the rest. The rollback
+// sections of a migration tool's file are skipped.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
@@ -7014,6 +7353,32 @@ func (c *ClientWithResponses) DryRunWithResponse(ctx context.Context, body DryRu
 		return nil, err
 	}
 	return ParseDryRunResponse(rsp)
+}
+
+// DryRunBatchWithBodyWithResponse Show what each statement of a batch would lock and wait for
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /dry-runs/batch (the `DryRunBatch` operationId).
+func (c *ClientWithResponses) DryRunBatchWithBodyWithResponse(ctx context.Context, params *DryRunBatchParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*DryRunBatchResponse, error) {
+	rsp, err := c.DryRunBatchWithBody(ctx, params, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseDryRunBatchResponse(rsp)
+}
+
+// DryRunMigrationWithBodyWithResponse Show what a migration would run, lock and wait for
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /dry-runs/migration (the `DryRunMigration` operationId).
+func (c *ClientWithResponses) DryRunMigrationWithBodyWithResponse(ctx context.Context, params *DryRunMigrationParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*DryRunMigrationResponse, error) {
+	rsp, err := c.DryRunMigrationWithBody(ctx, params, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseDryRunMigrationResponse(rsp)
 }
 
 // FollowEventsWithResponse Hear of the endings of one's own changes and jobs
@@ -7428,7 +7793,8 @@ func (c *ClientWithResponses) GetMeWithResponse(ctx context.Context, reqEditors 
 
 // MigrateWithBodyWithResponse Apply a file of dependent statements under one lock
 //
-// Stops at the first failure. Answers as `submitChange` does.
+// Stops at the first failure. The rollback sections of a migration tool's file are skipped. Answers as
+// `submitChange` does.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
@@ -7970,6 +8336,72 @@ func ParseDryRunResponse(rsp *http.Response) (*DryRunResponse, error) {
 	}
 
 	response := &DryRunResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Preview
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Refusal
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
+// ParseDryRunBatchResponse parses an HTTP response from a DryRunBatchWithResponse call
+func ParseDryRunBatchResponse(rsp *http.Response) (*DryRunBatchResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &DryRunBatchResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest BatchPreview
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Refusal
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
+// ParseDryRunMigrationResponse parses an HTTP response from a DryRunMigrationWithResponse call
+func ParseDryRunMigrationResponse(rsp *http.Response) (*DryRunMigrationResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &DryRunMigrationResponse{
 		Body:         bodyBytes,
 		HTTPResponse: rsp,
 	}
@@ -9085,6 +9517,12 @@ type ServerInterface interface {
 	// DryRun Show what a statement would lock and wait for
 	// (POST /dry-runs)
 	DryRun(w http.ResponseWriter, r *http.Request)
+	// DryRunBatch Show what each statement of a batch would lock and wait for
+	// (POST /dry-runs/batch)
+	DryRunBatch(w http.ResponseWriter, r *http.Request, params DryRunBatchParams)
+	// DryRunMigration Show what a migration would run, lock and wait for
+	// (POST /dry-runs/migration)
+	DryRunMigration(w http.ResponseWriter, r *http.Request, params DryRunMigrationParams)
 	// FollowEvents Hear of the endings of one's own changes and jobs
 	// (GET /events)
 	FollowEvents(w http.ResponseWriter, r *http.Request, params FollowEventsParams)
@@ -9240,6 +9678,18 @@ func (_ Unimplemented) DeclineChange(w http.ResponseWriter, r *http.Request, id 
 // DryRun Show what a statement would lock and wait for
 // (POST /dry-runs)
 func (_ Unimplemented) DryRun(w http.ResponseWriter, r *http.Request) {
+	w.WriteHeader(http.StatusNotImplemented)
+}
+
+// DryRunBatch Show what each statement of a batch would lock and wait for
+// (POST /dry-runs/batch)
+func (_ Unimplemented) DryRunBatch(w http.ResponseWriter, r *http.Request, params DryRunBatchParams) {
+	w.WriteHeader(http.StatusNotImplemented)
+}
+
+// DryRunMigration Show what a migration would run, lock and wait for
+// (POST /dry-runs/migration)
+func (_ Unimplemented) DryRunMigration(w http.ResponseWriter, r *http.Request, params DryRunMigrationParams) {
 	w.WriteHeader(http.StatusNotImplemented)
 }
 
@@ -9557,6 +10007,19 @@ func (siw *ServerInterfaceWrapper) RunBatch(w http.ResponseWriter, r *http.Reque
 		return
 	}
 
+	// ------------- Optional query parameter "database" -------------
+
+	err = runtime.BindQueryParameterWithOptions("form", true, false, "database", r.URL.Query(), &params.Database, runtime.BindQueryParameterOptions{Type: "string", Format: ""})
+	if err != nil {
+		var requiredError *runtime.RequiredParameterError
+		if errors.As(err, &requiredError) {
+			siw.ErrorHandlerFunc(w, r, &RequiredParamError{ParamName: "database"})
+		} else {
+			siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "database", Err: err})
+		}
+		return
+	}
+
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		siw.Handler.RunBatch(w, r, params)
 	}))
@@ -9792,6 +10255,85 @@ func (siw *ServerInterfaceWrapper) DryRun(w http.ResponseWriter, r *http.Request
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		siw.Handler.DryRun(w, r)
+	}))
+
+	for _, middleware := range siw.HandlerMiddlewares {
+		handler = middleware(handler)
+	}
+
+	handler.ServeHTTP(w, r)
+}
+
+// DryRunBatch operation middleware
+func (siw *ServerInterfaceWrapper) DryRunBatch(w http.ResponseWriter, r *http.Request) {
+
+	var err error
+	_ = err
+
+	// Parameter object where we will unmarshal all parameters from the context
+	var params DryRunBatchParams
+
+	// ------------- Optional query parameter "database" -------------
+
+	err = runtime.BindQueryParameterWithOptions("form", true, false, "database", r.URL.Query(), &params.Database, runtime.BindQueryParameterOptions{Type: "string", Format: ""})
+	if err != nil {
+		var requiredError *runtime.RequiredParameterError
+		if errors.As(err, &requiredError) {
+			siw.ErrorHandlerFunc(w, r, &RequiredParamError{ParamName: "database"})
+		} else {
+			siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "database", Err: err})
+		}
+		return
+	}
+
+	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		siw.Handler.DryRunBatch(w, r, params)
+	}))
+
+	for _, middleware := range siw.HandlerMiddlewares {
+		handler = middleware(handler)
+	}
+
+	handler.ServeHTTP(w, r)
+}
+
+// DryRunMigration operation middleware
+func (siw *ServerInterfaceWrapper) DryRunMigration(w http.ResponseWriter, r *http.Request) {
+
+	var err error
+	_ = err
+
+	// Parameter object where we will unmarshal all parameters from the context
+	var params DryRunMigrationParams
+
+	// ------------- Optional query parameter "database" -------------
+
+	err = runtime.BindQueryParameterWithOptions("form", true, false, "database", r.URL.Query(), &params.Database, runtime.BindQueryParameterOptions{Type: "string", Format: ""})
+	if err != nil {
+		var requiredError *runtime.RequiredParameterError
+		if errors.As(err, &requiredError) {
+			siw.ErrorHandlerFunc(w, r, &RequiredParamError{ParamName: "database"})
+		} else {
+			siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "database", Err: err})
+		}
+		return
+	}
+
+	// ------------- Optional query parameter "name" -------------
+
+	err = runtime.BindQueryParameterWithOptions("form", true, false, "name", r.URL.Query(), &params.Name, runtime.BindQueryParameterOptions{Type: "string", Format: ""})
+	if err != nil {
+		var requiredError *runtime.RequiredParameterError
+		if errors.As(err, &requiredError) {
+			siw.ErrorHandlerFunc(w, r, &RequiredParamError{ParamName: "name"})
+		} else {
+			siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "name", Err: err})
+		}
+		return
+	}
+
+	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		siw.Handler.DryRunMigration(w, r, params)
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -10567,6 +11109,19 @@ func (siw *ServerInterfaceWrapper) Migrate(w http.ResponseWriter, r *http.Reques
 		return
 	}
 
+	// ------------- Optional query parameter "database" -------------
+
+	err = runtime.BindQueryParameterWithOptions("form", true, false, "database", r.URL.Query(), &params.Database, runtime.BindQueryParameterOptions{Type: "string", Format: ""})
+	if err != nil {
+		var requiredError *runtime.RequiredParameterError
+		if errors.As(err, &requiredError) {
+			siw.ErrorHandlerFunc(w, r, &RequiredParamError{ParamName: "database"})
+		} else {
+			siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "database", Err: err})
+		}
+		return
+	}
+
 	// ------------- Optional query parameter "name" -------------
 
 	err = runtime.BindQueryParameterWithOptions("form", true, false, "name", r.URL.Query(), &params.Name, runtime.BindQueryParameterOptions{Type: "string", Format: ""})
@@ -10860,6 +11415,19 @@ func (siw *ServerInterfaceWrapper) UploadRows(w http.ResponseWriter, r *http.Req
 			siw.ErrorHandlerFunc(w, r, &RequiredParamError{ParamName: "id"})
 		} else {
 			siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "id", Err: err})
+		}
+		return
+	}
+
+	// ------------- Optional query parameter "database" -------------
+
+	err = runtime.BindQueryParameterWithOptions("form", true, false, "database", r.URL.Query(), &params.Database, runtime.BindQueryParameterOptions{Type: "string", Format: ""})
+	if err != nil {
+		var requiredError *runtime.RequiredParameterError
+		if errors.As(err, &requiredError) {
+			siw.ErrorHandlerFunc(w, r, &RequiredParamError{ParamName: "database"})
+		} else {
+			siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "database", Err: err})
 		}
 		return
 	}
@@ -11209,6 +11777,12 @@ func HandlerWithOptions(si ServerInterface, options ChiServerOptions) http.Handl
 	})
 	r.Group(func(r chi.Router) {
 		r.Post(options.BaseURL+"/dry-runs", wrapper.DryRun)
+	})
+	r.Group(func(r chi.Router) {
+		r.Post(options.BaseURL+"/dry-runs/batch", wrapper.DryRunBatch)
+	})
+	r.Group(func(r chi.Router) {
+		r.Post(options.BaseURL+"/dry-runs/migration", wrapper.DryRunMigration)
 	})
 	r.Group(func(r chi.Router) {
 		r.Post(options.BaseURL+"/batches", wrapper.RunBatch)
@@ -11642,6 +12216,86 @@ type DryRundefaultApplicationProblemPlusJSONResponse struct {
 }
 
 func (response DryRundefaultApplicationProblemPlusJSONResponse) VisitDryRunResponse(w http.ResponseWriter) error {
+
+	var buf bytes.Buffer
+	if err := runtime.JSONMarshalWrite(&buf, response.Body); err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/problem+json")
+	w.WriteHeader(response.StatusCode)
+	_, err := buf.WriteTo(w)
+	return err
+}
+
+type DryRunBatchRequestObject struct {
+	Params DryRunBatchParams
+	Body   io.Reader
+}
+
+type DryRunBatchResponseObject interface {
+	VisitDryRunBatchResponse(w http.ResponseWriter) error
+}
+
+type DryRunBatch200JSONResponse BatchPreview
+
+func (response DryRunBatch200JSONResponse) VisitDryRunBatchResponse(w http.ResponseWriter) error {
+
+	var buf bytes.Buffer
+	if err := runtime.JSONMarshalWrite(&buf, response); err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(200)
+	_, err := buf.WriteTo(w)
+	return err
+}
+
+type DryRunBatchdefaultApplicationProblemPlusJSONResponse struct {
+	Body       Problem
+	StatusCode int
+}
+
+func (response DryRunBatchdefaultApplicationProblemPlusJSONResponse) VisitDryRunBatchResponse(w http.ResponseWriter) error {
+
+	var buf bytes.Buffer
+	if err := runtime.JSONMarshalWrite(&buf, response.Body); err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/problem+json")
+	w.WriteHeader(response.StatusCode)
+	_, err := buf.WriteTo(w)
+	return err
+}
+
+type DryRunMigrationRequestObject struct {
+	Params DryRunMigrationParams
+	Body   io.Reader
+}
+
+type DryRunMigrationResponseObject interface {
+	VisitDryRunMigrationResponse(w http.ResponseWriter) error
+}
+
+type DryRunMigration200JSONResponse Preview
+
+func (response DryRunMigration200JSONResponse) VisitDryRunMigrationResponse(w http.ResponseWriter) error {
+
+	var buf bytes.Buffer
+	if err := runtime.JSONMarshalWrite(&buf, response); err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(200)
+	_, err := buf.WriteTo(w)
+	return err
+}
+
+type DryRunMigrationdefaultApplicationProblemPlusJSONResponse struct {
+	Body       Problem
+	StatusCode int
+}
+
+func (response DryRunMigrationdefaultApplicationProblemPlusJSONResponse) VisitDryRunMigrationResponse(w http.ResponseWriter) error {
 
 	var buf bytes.Buffer
 	if err := runtime.JSONMarshalWrite(&buf, response.Body); err != nil {
@@ -12983,6 +13637,12 @@ type StrictServerInterface interface {
 	// DryRun Show what a statement would lock and wait for
 	// (POST /dry-runs)
 	DryRun(ctx context.Context, request DryRunRequestObject) (DryRunResponseObject, error)
+	// DryRunBatch Show what each statement of a batch would lock and wait for
+	// (POST /dry-runs/batch)
+	DryRunBatch(ctx context.Context, request DryRunBatchRequestObject) (DryRunBatchResponseObject, error)
+	// DryRunMigration Show what a migration would run, lock and wait for
+	// (POST /dry-runs/migration)
+	DryRunMigration(ctx context.Context, request DryRunMigrationRequestObject) (DryRunMigrationResponseObject, error)
 	// FollowEvents Hear of the endings of one's own changes and jobs
 	// (GET /events)
 	FollowEvents(ctx context.Context, request FollowEventsRequestObject) (FollowEventsResponseObject, error)
@@ -13376,6 +14036,62 @@ func (sh *strictHandler) DryRun(w http.ResponseWriter, r *http.Request) {
 		sh.options.ResponseErrorHandlerFunc(w, r, err)
 	} else if validResponse, ok := response.(DryRunResponseObject); ok {
 		if err := validResponse.VisitDryRunResponse(w); err != nil {
+			sh.options.ResponseErrorHandlerFunc(w, r, err)
+		}
+	} else if response != nil {
+		sh.options.ResponseErrorHandlerFunc(w, r, fmt.Errorf("unexpected response type: %T", response))
+	}
+}
+
+// DryRunBatch operation middleware
+func (sh *strictHandler) DryRunBatch(w http.ResponseWriter, r *http.Request, params DryRunBatchParams) {
+	var request DryRunBatchRequestObject
+
+	request.Params = params
+
+	request.Body = r.Body
+
+	handler := func(ctx context.Context, w http.ResponseWriter, r *http.Request, request any) (any, error) {
+		return sh.ssi.DryRunBatch(ctx, request.(DryRunBatchRequestObject))
+	}
+	for _, middleware := range sh.middlewares {
+		handler = middleware(handler, "DryRunBatch")
+	}
+
+	response, err := handler(r.Context(), w, r, request)
+
+	if err != nil {
+		sh.options.ResponseErrorHandlerFunc(w, r, err)
+	} else if validResponse, ok := response.(DryRunBatchResponseObject); ok {
+		if err := validResponse.VisitDryRunBatchResponse(w); err != nil {
+			sh.options.ResponseErrorHandlerFunc(w, r, err)
+		}
+	} else if response != nil {
+		sh.options.ResponseErrorHandlerFunc(w, r, fmt.Errorf("unexpected response type: %T", response))
+	}
+}
+
+// DryRunMigration operation middleware
+func (sh *strictHandler) DryRunMigration(w http.ResponseWriter, r *http.Request, params DryRunMigrationParams) {
+	var request DryRunMigrationRequestObject
+
+	request.Params = params
+
+	request.Body = r.Body
+
+	handler := func(ctx context.Context, w http.ResponseWriter, r *http.Request, request any) (any, error) {
+		return sh.ssi.DryRunMigration(ctx, request.(DryRunMigrationRequestObject))
+	}
+	for _, middleware := range sh.middlewares {
+		handler = middleware(handler, "DryRunMigration")
+	}
+
+	response, err := handler(r.Context(), w, r, request)
+
+	if err != nil {
+		sh.options.ResponseErrorHandlerFunc(w, r, err)
+	} else if validResponse, ok := response.(DryRunMigrationResponseObject); ok {
+		if err := validResponse.VisitDryRunMigrationResponse(w); err != nil {
 			sh.options.ResponseErrorHandlerFunc(w, r, err)
 		}
 	} else if response != nil {

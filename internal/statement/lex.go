@@ -67,7 +67,12 @@ var (
 type lexer struct {
 	sql string
 	at  int
+	// strayTags counts the words like $a$ that opened no heredoc.
+	strayTags int
 }
+
+// maxStrayTags bounds the searches to the end of the SQL, which each such word costs.
+const maxStrayTags = 100
 
 func lex(sql string) tokens {
 	var all tokens
@@ -83,6 +88,11 @@ func lex(sql string) tokens {
 func (l *lexer) next() (token, bool) {
 	for start := l.at; l.at < len(l.sql); {
 		kind, n := scan(l.sql[l.at:])
+		if kind == word && l.sql[l.at] == '$' && heredocTag.MatchString(l.sql[l.at:]) {
+			if l.strayTags++; l.strayTags > maxStrayTags {
+				kind, n = unclosed, len(l.sql)-l.at
+			}
+		}
 		l.at += n
 		if kind != 0 {
 			return token{kind, l.sql[l.at-n : l.at], l.at - n, l.at-n > start}, true

@@ -21,25 +21,30 @@ var (
 func (ts tokens) secrets() []int {
 	var found []int
 	// Every string is secret before the index all. Before source, most are.
-	all, source := 0, 0
+	all, source, identified := 0, 0, false
 	for i, t := range ts {
 		before, call := ts.get(i-1), t.isName() && ts.get(i+1).is("(")
 		if before.is("=") {
 			before = ts.get(i - 2)
 		}
 		literal := t.kind == text || t.kind == unclosed
+		identified = identified || t.is("IDENTIFIED")
 		switch {
 		case before.is("(") && lookupCall.MatchString(ts.get(i-2).raw): // a table's name
 		case call && t.is("SOURCE"):
-			source = max(source, ts.closing(i+1))
+			if i >= source {
+				source = ts.closing(i + 1)
+			}
 		case call && (secretCalls.MatchString(t.value()) || before.is("ENGINE") && !localEngine(t.value())):
-			all = max(all, ts.closing(i+1))
-		case literal && (i < all || before.is("BY") && ts[:i].identified() || before.isName() && secretNames.MatchString(before.raw)),
+			if i >= all {
+				all = ts.closing(i + 1)
+			}
+		case literal && (i < all || before.is("BY") && identified || before.isName() && secretNames.MatchString(before.raw)),
 			t.kind == quoted && i < all && t.raw[0] != '`',
 			literal && i < source && !before.is("DB", "TABLE", "HOST", "USER", "FORMAT", "QUERY", "WHERE", "INVALIDATE_QUERY", "UPDATE_FIELD"),
 			t.kind != symbol && i < source && before.is("PASSWORD"):
 			found = append(found, i)
-		case literal && len(lex(t.inner()).secrets()) > 0 && before.is("QUERY", "WHERE", "INVALIDATE_QUERY") && i < source:
+		case literal && i < source && before.is("QUERY", "WHERE", "INVALIDATE_QUERY") && len(lex(t.inner()).secrets()) > 0:
 			found = append(found, i)
 		}
 	}
@@ -51,10 +56,6 @@ func (t token) inner() string {
 		return t.raw[1:]
 	}
 	return t.value()
-}
-
-func (ts tokens) identified() bool {
-	return slices.ContainsFunc(ts, func(t token) bool { return t.is("IDENTIFIED") })
 }
 
 // Redact returns sql with its passwords, keys and outside addresses hidden.

@@ -1,7 +1,7 @@
 package statement
 
 import (
-	"regexp"
+	"fmt"
 	"strings"
 	"unicode/utf8"
 
@@ -11,60 +11,111 @@ import (
 	"github.com/tablelock/tablelock/lockengine"
 )
 
+// Script is what a file of SQL says to run.
+type Script struct {
+	Pieces []Piece
+	// Skipped are the file's rollback sections that hold more than comments.
+	Skipped []Skipped
+
+	text string
+}
+
 // Piece is one statement of a file, without the comments around it and its semicolon.
 type Piece struct {
 	SQL string
 	// Line is where it starts, counted from 1.
 	Line int
+
+	end int
+	// heading is the marker of the forward section that it stands in, if any.
+	heading string
 }
 
-var (
-	newlines  = strings.NewReplacer("\r\n", "\n", "\r", "\n")
-	blankLine = regexp.MustCompile(`\n[ \t]*\n`)
-)
+// Skipped is a rollback section of a migration tool's file. It is never run.
+type Skipped struct {
+	// Marker is the line that opens it, such as "-- +goose Down".
+	Marker    string `json:"marker"`
+	FirstLine int    `json:"first_line"`
+	LastLine  int    `json:"last_line"`
+}
 
-// Split cuts a file into statements. The file is UTF-8, or UTF-16 with a byte
-// order mark, and any of its line endings is read as "\n". The rows that follow
-// INSERT … FORMAT run to the next blank line, as in clickhouse-client.
-func Split(file []byte) ([]Piece, error) {
-	decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), file)
+func (s Skipped) String() string {
+	return fmt.Sprintf("lines %d to %d, the rollback section after “%s”", s.FirstLine, s.LastLine, s.Marker)
+}
+
+var newlines = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
+// Split cuts a file into the statements of its forward part, and gives up as soon
+// as there are more than limit. The file is UTF-8, or UTF-16 with a byte order
+// mark, and any of its line endings is read as "\n".
+func Split(file []byte, limit int) (Script, error) {
+	decoded, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(file))
 	if err != nil {
-		return nil, lockengine.Errorf(lockengine.Invalid, "the file is not text: %v", err)
+		return Script{}, lockengine.Errorf(lockengine.Invalid, "the file is not text: %v", err)
 	}
-	sql := newlines.Replace(string(decoded))
-	if err := checkText(sql); err != nil {
-		return nil, err
+	s := Script{text: newlines.Replace(decoded)}
+	if err := checkText(s.text); err != nil {
+		return Script{}, err
 	}
-	var pieces []Piece
-	line, counted := 1, 0
+	for part, err := range sections(s.text) {
+		if err == nil {
+			err = s.add(part, limit)
+		}
+		if err != nil {
+			return Script{}, err
+		}
+	}
+	switch {
+	case len(s.Pieces) > 0:
+		return s, nil
+	case len(s.Skipped) > 0:
+		return Script{}, lockengine.Errorf(lockengine.Invalid, "the file holds no SQL statement but in %s, which is never run", s.Skipped[0])
+	}
+	return Script{}, lockengine.Errorf(lockengine.Invalid, "the file holds no SQL statement")
+}
+
+func (s *Script) add(part section, limit int) error {
+	sql := s.text[:part.end]
+	line, counted := part.line, part.start
 	lineOf := func(at int) int {
 		line, counted = line+strings.Count(sql[counted:at], "\n"), at
 		return line
 	}
-	for l := (lexer{sql: sql}); l.at < len(sql); {
-		ts, rows := l.statement()
-		if len(ts) == 0 {
+	l := lexer{sql: sql, at: part.start}
+	if part.rollback && l.nextSQL() < len(sql) {
+		s.Skipped = append(s.Skipped, Skipped{Marker: Shorten(fmt.Sprintf("%.1000s", part.heading)), FirstLine: part.line, LastLine: lineOf(len(strings.TrimRight(sql, " \t\n")))})
+	}
+	for !part.rollback && l.at < len(sql) && len(s.Pieces) <= limit {
+		first, last, rows := l.statement()
+		if first.kind == 0 {
 			continue
 		}
-		first, last := ts[0], ts[len(ts)-1]
 		if last.kind == unclosed {
-			return nil, lockengine.Errorf(lockengine.InvalidSQL, "line %d: a quote or comment opens here and is never closed", lineOf(last.at))
+			return lockengine.Errorf(lockengine.InvalidSQL, "line %d: a quote or comment opens here and is never closed", lineOf(last.at))
 		}
 		end := last.end()
 		if rows {
-			data := strings.TrimLeft(sql[end:], " \t\n")
-			if end = len(sql); blankLine.MatchString(data) {
-				end = len(sql) - len(data) + blankLine.FindStringIndex(data)[0]
+			var doubt string
+			if end, doubt = rowsEnd(sql, first, last); doubt != "" {
+				return lockengine.Errorf(lockengine.Invalid, "line %d: %s", lineOf(end), doubt)
 			}
 			l.at = end
-			end = len(strings.TrimSuffix(strings.TrimRight(sql[:end], "\n"), ";"))
 		}
-		pieces = append(pieces, Piece{SQL: sql[first.at:end], Line: lineOf(first.at)})
+		s.Pieces = append(s.Pieces, Piece{SQL: sql[first.at:end], Line: lineOf(first.at), end: end, heading: part.heading})
 	}
-	if len(pieces) == 0 {
-		return nil, lockengine.Errorf(lockengine.Invalid, "the file holds no SQL statement")
+	if len(s.Pieces) > limit || len(s.Skipped) > limit {
+		return lockengine.Errorf(lockengine.TooLarge, "the file has more than %d statements, which is the limit; split it", limit)
 	}
-	return pieces, nil
+	return nil
+}
+
+// Rest returns a file that says what this one does after its piece i.
+func (s Script) Rest(i int) string {
+	rest := strings.TrimLeft(s.text[s.Pieces[i].end:], "; \t\n")
+	if heading := s.Pieces[i].heading; heading != "" && i+1 < len(s.Pieces) {
+		return heading + "\n" + rest
+	}
+	return rest
 }
 
 func checkText(sql string) error {
@@ -77,27 +128,45 @@ func checkText(sql string) error {
 	return nil
 }
 
-// statement reads up to a semicolon. If it stops instead at rows that are not
-// SQL, as those after INSERT … FORMAT CSV, it reports so.
-func (l *lexer) statement() (ts tokens, rows bool) {
+// nextSQL returns where the next token is that is not a semicolon, or the length of the SQL.
+func (l *lexer) nextSQL() int {
+	for {
+		t, ok := l.next()
+		if !ok {
+			return len(l.sql)
+		}
+		if !t.is(";") {
+			return t.at
+		}
+	}
+}
+
+// statement reads up to a semicolon, and returns the first and last token before
+// it. If it stops instead at rows that are not SQL, as those after INSERT …
+// FORMAT CSV, it reports so. It keeps no other token, so its length costs no memory.
+func (l *lexer) statement() (first, last token, rows bool) {
+	var beforeLast token
 	depth, head := 0, true
 	for {
 		t, ok := l.next()
 		if !ok || t.is(";") {
-			return ts, false
+			return first, last, false
 		}
-		ts = append(ts, t)
-		named := ts.get(len(ts)-2).is(".", "INTO", "TABLE")
+		if first.kind == 0 {
+			first, head = t, t.is("INSERT")
+		}
 		switch {
+		case !head:
 		case t.is("("):
 			depth++
 		case t.is(")"):
 			depth--
-		case depth > 0, !head, !ts[0].is("INSERT"):
-		case t.is("SELECT", "WITH", "VALUES") && !named:
+		case depth > 0:
+		case t.is("SELECT", "WITH", "VALUES") && !last.is(".", "INTO", "TABLE"):
 			head = false
-		case t.kind == word && ts.get(len(ts)-2).is("FORMAT") && !ts.get(len(ts)-3).is(".", "INTO", "TABLE"):
-			return ts, true
+		case t.kind == word && last.is("FORMAT") && !beforeLast.is(".", "INTO", "TABLE"):
+			return first, t, true
 		}
+		beforeLast, last = last, t
 	}
 }

@@ -25,13 +25,27 @@ INSERT INTO t FORMAT CSV
 TRUNCATE ` + "`t;`" + ` // no semicolon
 `
 
+// split lists a file's statements after their lines, and then what it skips.
+func split(t *testing.T, file string) (got []string) {
+	t.Helper()
+	s, err := Split([]byte(file), 1000)
+	require.NoError(t, err, file)
+	for _, piece := range s.Pieces {
+		got = append(got, fmt.Sprintf("%d: %s", piece.Line, piece.SQL))
+	}
+	for _, skipped := range s.Skipped {
+		got = append(got, fmt.Sprintf("skip %d-%d", skipped.FirstLine, skipped.LastLine))
+	}
+	return got
+}
+
 func TestSplitReadsFilesAsPeopleSaveThem(t *testing.T) {
 	t.Parallel()
-	want := []Piece{
-		{`ALTER TABLE t ADD COLUMN note String DEFAULT 'a;b\';''c'`, 2},
-		{"INSERT INTO \"x;y\" VALUES ($$é;$$,\n  ‘;’)", 4},
-		{"INSERT INTO t FORMAT CSV\n1,it's;ok", 6},
-		{"TRUNCATE `t;`", 9},
+	want := []string{
+		`2: ALTER TABLE t ADD COLUMN note String DEFAULT 'a;b\';''c'`,
+		"4: INSERT INTO \"x;y\" VALUES ($$é;$$,\n  ‘;’)",
+		"6: INSERT INTO t FORMAT CSV\n1,it's;ok",
+		"9: TRUNCATE `t;`",
 	}
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(script)
 	require.NoError(t, err)
@@ -39,9 +53,7 @@ func TestSplitReadsFilesAsPeopleSaveThem(t *testing.T) {
 		"plain": script, "BOM": "\ufeff" + script, "UTF-16": utf16,
 		"CRLF": strings.ReplaceAll(script, "\n", "\r\n"), "CR": strings.ReplaceAll(script, "\n", "\r"),
 	} {
-		got, err := Split([]byte(file))
-		require.NoError(t, err, name)
-		assert.Equal(t, want, got, name)
+		assert.Equal(t, want, split(t, file), name)
 	}
 }
 
@@ -53,7 +65,7 @@ func TestSplitNamesWhatIsWrong(t *testing.T) {
 		"TRUNCATE a;\n-- caf\xe9":               "line 2 is not UTF-8",
 		"-- nothing\n;":                         "no SQL statement",
 	} {
-		_, err := Split([]byte(file))
+		_, err := Split([]byte(file), 1000)
 		require.ErrorContains(t, err, want)
 		assert.NotEmpty(t, lockengine.CodeOf(err))
 	}

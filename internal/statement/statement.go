@@ -43,6 +43,9 @@ type Plan struct {
 	Request lockengine.Request
 	// Grant is set for GRANT and REVOKE, which also need the admin permission.
 	Grant bool
+	// Mutates lists, for each statement, the tables in which it can start a mutation.
+	// It has nil for one that passes its change on to tables that it does not name.
+	Mutates [][]lockengine.Table
 }
 
 // Classifier classifies statements with one ClickHouse server. It runs none of them.
@@ -53,19 +56,36 @@ type Classifier struct {
 	Allow []string
 }
 
+// CheckSize refuses a statement over MaxBytes. Reading one costs many times its size, so check first.
+func CheckSize(sql string) error {
+	if len(sql) > MaxBytes {
+		return lockengine.Errorf(lockengine.TooLarge, "the statement has %d bytes; the limit is %d, so upload rows as a file instead", len(sql), MaxBytes)
+	}
+	return nil
+}
+
 // Classify returns the plan of one statement, or refuses it as invalid_sql,
 // unsupported_statement or forbidden.
 func (c Classifier) Classify(ctx context.Context, sql string) (Plan, error) {
-	if len(sql) > MaxBytes {
-		return Plan{}, lockengine.Errorf(lockengine.TooLarge,
-			"the statement has %d bytes; the limit is %d, so upload rows as a file instead", len(sql), MaxBytes)
+	if err := CheckSize(sql); err != nil {
+		return Plan{}, err
 	}
 	if err := checkText(sql); err != nil {
 		return Plan{}, err
 	}
 	l := lexer{sql: sql}
-	given, rows := l.statement()
-	if !rows && slices.ContainsFunc(lex(sql[l.at:]), func(t token) bool { return !t.is(";") }) {
+	first, last, rows := l.statement()
+	given := lex(sql[:last.end()])
+	// Rows of text are sent as they are, to their last character. Those of JSON have an end of their own.
+	if rows && jsonFormat.MatchString(last.raw) {
+		var doubt string
+		if l.at, doubt = rowsEnd(sql, first, last); doubt != "" {
+			return Plan{}, lockengine.Errorf(lockengine.InvalidSQL, "%s", strings.Replace(doubt, " here", "", 1))
+		}
+	} else if rows {
+		l.at = len(sql)
+	}
+	if l.nextSQL() < len(sql) {
 		return Plan{}, unsupported("one change is one statement; run several as a batch or a migration")
 	}
 	if len(given) == 0 {
@@ -154,11 +174,15 @@ func (a *analysis) plan() Plan {
 	return p
 }
 
-func distinct(tables, except []lockengine.Table) []lockengine.Table {
-	var kept []lockengine.Table
-	for _, t := range tables {
-		if !slices.Contains(kept, t) && !slices.Contains(except, t) {
-			kept = append(kept, t)
+func distinct[T comparable](items, except []T) []T {
+	var kept []T
+	seen := make(map[T]bool)
+	for _, item := range except {
+		seen[item] = true
+	}
+	for _, item := range items {
+		if !seen[item] {
+			kept, seen[item] = append(kept, item), true
 		}
 	}
 	return kept
