@@ -1411,6 +1411,7 @@ components:
         can_cancel: {type: boolean}
         can_restart: {type: boolean}
         steps: {type: array, items: {$ref: "#/components/schemas/Step"}}
+        skipped: {$ref: "#/components/schemas/SkippedSections"}
     Step:
       type: object
       x-go-type: job.Step

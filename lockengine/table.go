@@ -108,6 +108,11 @@ func cutQuoted(s string) (name, rest, fault string) {
 // valid ClickHouse SQL, and ParseTable reads it back.
 func (t Table) String() string { return quoteIfNeeded(t.Database) + "." + quoteIfNeeded(t.Name) }
 
+// IsSystem reports whether the table is in one of ClickHouse's own databases.
+func (t Table) IsSystem() bool {
+	return strings.EqualFold(t.Database, "system") || strings.EqualFold(t.Database, "information_schema")
+}
+
 // SQL returns the table with both halves quoted, safe in any statement.
 func (t Table) SQL() string { return quote(t.Database) + "." + quote(t.Name) }
 

@@ -21,13 +21,11 @@ func (a *applier) authorize(ctx context.Context, p auth.Principal, r *record) er
 			if err != nil {
 				return err
 			}
-			area := a.config.AreaOf(table.Database, table.Name)
-			if err := p.RequireEdit(area, name); err != nil {
+			permission, err := p.RequireTable(a.config, table)
+			if err != nil {
 				return err
 			}
-			if !slices.Contains(r.needs, auth.Edit(area)) {
-				r.needs = append(r.needs, auth.Edit(area))
-			}
+			r.needs = union(r.needs, []auth.Permission{permission})
 		}
 	}
 	for _, permission := range r.needs {

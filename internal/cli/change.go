@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"io"
-	"unicode/utf8"
 
 	"github.com/google/uuid"
 	"github.com/spf13/cobra"
@@ -68,10 +67,6 @@ when the table is free. --queue accepts that offer.`,
 		Example: `  tablelock change submit --queue --wait --sql 'ALTER TABLE dwh.customers ADD COLUMN tier UInt8'`,
 		Args:    cobra.NoArgs,
 		RunE: withClient(func(ctx context.Context, c *rest.Client, _ []string) error {
-			// JSON would replace the bytes, and so store other values than were given.
-			if !utf8.ValidString(sql) {
-				return usagef("--sql is not UTF-8 text")
-			}
 			database, err := flags.database.get()
 			if err != nil {
 				return err
@@ -264,9 +259,6 @@ func (a *app) changeSetSource() *cobra.Command {
 		Short: "Give a configured load another source",
 		Args:  nonEmpty(2),
 		RunE: withClient(func(ctx context.Context, c *rest.Client, args []string) error {
-			if err := lockengine.CheckName("source", args[1]); err != nil {
-				return err
-			}
 			req := rest.SourceRequest{ID: flags.newID(), Source: args[1]}
 			resp, err := resend(ctx, "change", req.ID, func() (*rest.SetSourceResponse, error) { return c.SetSourceWithResponse(ctx, args[0], req) })
 			if err != nil {

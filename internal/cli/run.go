@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -128,7 +129,7 @@ func (f *runFlags) start(ctx context.Context, opts wrapper.Options, args []strin
 		return 0, err
 	}
 	if len(opts.Request.Locks) == 0 {
-		opts.Say("%s uses no table, so it runs without a lease", f.flow.path)
+		opts.Say("%s uses no table, so it runs without a lease", cmp.Or(f.flow.path, f.dbt.manifest))
 		return 0, opts.Command.Exec()
 	}
 	if opts.Client, err = connect(); err != nil {
@@ -137,7 +138,7 @@ func (f *runFlags) start(ctx context.Context, opts wrapper.Options, args []strin
 	if opts.ClickHouse == nil && !f.noGateway {
 		opts.Say("CLICKHOUSE_URL is not set, so there is no gateway: the lease is client-fenced, and only stopping the command stops its writes")
 	}
-	f.describe(&opts.Request, filepath.Base(args[0]))
+	f.describe(&opts.Request, strings.ToValidUTF8(filepath.Base(args[0]), "\uFFFD"))
 	return wrapper.Run(ctx, opts)
 }
 

@@ -41,7 +41,7 @@ func kindNames() []string {
 
 // collect returns every lock that the flags ask for, checked. Tables without a
 // database get the given one, or are left to the server if that is empty.
-// Only a flow can turn out to need none.
+// Only a flow or a dbt selection can turn out to need none.
 func (f *runLockFlags) collect(database string, say func(string, ...any)) ([]lockengine.Lock, error) {
 	locks, err := f.named()
 	if err != nil {
@@ -55,8 +55,13 @@ func (f *runLockFlags) collect(database string, say func(string, ...any)) ([]loc
 	if err != nil {
 		return nil, err
 	}
-	if locks = slices.Concat(locks, ofFlow, ofModels); len(locks) == 0 {
-		if f.flow.path != "" {
+	// No load writes a system table, so a file that reads one needs neither a lock nor a permission for it.
+	ofFiles := slices.DeleteFunc(slices.Concat(ofFlow, ofModels), func(l lockengine.Lock) bool {
+		table, err := lockengine.ParseTable(l.Table, database)
+		return err == nil && table.IsSystem() && l.Kind == lockengine.KindRead
+	})
+	if locks = append(locks, ofFiles...); len(locks) == 0 {
+		if f.flow.path != "" || f.dbt.manifest != "" {
 			return []lockengine.Lock{}, nil
 		}
 		return nil, usagef("nothing to lock; give --table, --lock, --dbt-manifest or --flow")

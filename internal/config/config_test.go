@@ -183,6 +183,16 @@ areas:
 	}
 }
 
+func TestSystemTablesAreInNoAreaUnlessTheirDatabaseIsNamed(t *testing.T) {
+	cfg := mustLoad(t, `areas: {lake: ["*", "sys*.*", "*.query_log", "system.part*"]}`)
+	for _, database := range []string{"system", "information_schema", "INFORMATION_SCHEMA"} {
+		assert.Empty(t, cfg.AreaOf(database, "query_log"), database)
+		assert.Empty(t, config.Default().AreaOf(database, "parts"), database)
+	}
+	assert.Equal(t, config.Lake, cfg.AreaOf("system", "parts"))
+	assert.Equal(t, config.Lake, cfg.AreaOf("systems", "query_log"))
+}
+
 func TestOwningWorkflow(t *testing.T) {
 	owner := func(cfg config.Config, database, name string) string {
 		w, ok := cfg.WorkflowOf(database, name)

@@ -2,17 +2,28 @@ package config
 
 import (
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/tablelock/tablelock/lockengine"
 )
 
 // AreaOf returns the area of a table: Lake, Warehouse or Writeback. Where
-// patterns overlap, the most specific decides.
+// patterns overlap, the most specific decides. A system table can show any
+// area's values, so its area is "" unless a pattern spells out its database.
 func (c Config) AreaOf(database, name string) string {
 	table := lockengine.Table{Database: database, Name: name}
 	found, best := Warehouse, noMatch
+	if table.IsSystem() {
+		found = ""
+	}
 	for _, area := range c.Areas.list() {
+		if table.IsSystem() {
+			area.patterns = slices.DeleteFunc(slices.Clone(area.patterns), func(text string) bool {
+				p, err := parsePattern(text, c.DefaultDatabase)
+				return err != nil || p.Database != database
+			})
+		}
 		if score := c.specificity(area.patterns, table); score > best {
 			found, best = area.name, score
 		}

@@ -92,6 +92,25 @@ func TestTablesOfASelection(t *testing.T) {
 	}
 }
 
+func TestTablesAreNamedAsDbtClickHouseNamesThem(t *testing.T) {
+	const source, model = `"resource_type": "source", "source_name": "crm", "identifier": "x", `, `"resource_type": "model", "alias": "x", "schema": "dwh", `
+	for node, want := range map[string]string{
+		source + `"schema": "crm", "database": "lake"`: "lake.x",
+		source + `"schema": "crm", "database": ""`:     "crm.x",
+		source + `"schema": "crm", "database": null`:   "crm.x",
+		source + `"schema": "raw", "database": "lake"`: "raw.x",
+
+		model + `"database": "lake", "config": {"materialized": "view"}`:                                                        "dwh.x dwh.x__dbt_backup dwh.x__dbt_tmp",
+		model + `"config": {"materialized": "materialized_view"}, "raw_code": "--a:begin\n1\n--a:end\n-- b:begin\n2\n-- b:end"`: "dwh.x dwh.x__dbt_backup dwh.x__dbt_tmp dwh.x_a dwh.x_b",
+	} {
+		m, err := read(strings.NewReader(`{"nodes": {"x": {"name": "x", ` + node + `}}}`))
+		require.NoError(t, err)
+		got, err := m.Tables(nil, nil)
+		require.NoError(t, err)
+		assert.Equal(t, want, names(slices.Concat(got.Written, got.Working, got.Read)), node)
+	}
+}
+
 func TestSelectorsThatCannotBeFollowedAreRefused(t *testing.T) {
 	m := shop(t)
 	for selector, want := range map[string]string{

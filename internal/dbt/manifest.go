@@ -36,7 +36,8 @@ type node struct {
 	Access     string   `json:"access"`
 	Code       string   `json:"raw_code"`
 
-	// Schema is what ClickHouse calls a database.
+	// Schema is what ClickHouse calls a database. Database counts only for some sources.
+	Database   string `json:"database"`
 	Schema     string `json:"schema"`
 	Alias      string `json:"alias"`
 	Identifier string `json:"identifier"`

@@ -89,7 +89,12 @@ func (n *node) isBuilt() bool {
 }
 
 func (n *node) table(suffix string) lockengine.Table {
-	return lockengine.Table{Database: n.Schema, Name: cmp.Or(n.Identifier, n.Alias, n.Name) + suffix}
+	database := n.Schema
+	// A source's schema defaults to its name. Then dbt-clickhouse prefers its database.
+	if n.Type == "source" && n.Schema == n.SourceName {
+		database = cmp.Or(n.Database, n.Schema)
+	}
+	return lockengine.Table{Database: database, Name: cmp.Or(n.Identifier, n.Alias, n.Name) + suffix}
 }
 
 // localSuffix is dbt-clickhouse's default for the tables behind a Distributed
@@ -110,13 +115,27 @@ func (n *node) workingSuffixes() []string {
 	case "incremental":
 		return []string{tmp, backup, newData}
 	case "materialized_view":
-		return []string{tmp, backup, "_mv"}
+		return append(n.viewSuffixes(), tmp, backup)
 	case "distributed_table":
 		return []string{tmp, localSuffix + tmp, localSuffix + backup}
 	case "distributed_incremental":
-		return []string{tmp, backup, newData, "__dbt_distributed_new_data", localSuffix + tmp, localSuffix + backup}
+		return []string{tmp, backup, newData, "__dbt_distributed_new_data", "__dbt_view_tmp", "_temp", localSuffix + tmp, localSuffix + backup}
 	}
 	return []string{tmp, backup}
+}
+
+var namedView = regexp.MustCompile(`--\s?([^:\s]+):begin`)
+
+// viewSuffixes names the views that fill a materialized_view model. One with several marks each with a name.
+func (n *node) viewSuffixes() []string {
+	var suffixes []string
+	for _, match := range namedView.FindAllStringSubmatch(n.Code, -1) {
+		suffixes = append(suffixes, "_"+match[1])
+	}
+	if suffixes == nil {
+		return []string{"_mv"}
+	}
+	return suffixes
 }
 
 var externalTarget = regexp.MustCompile(`materialization_target_table\(\s*(?:ref\(\s*['"](\w+)['"]\s*\))?`)

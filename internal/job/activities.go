@@ -109,6 +109,9 @@ func (s *Service) runSQL(ctx context.Context, a Argument) error {
 	if err != nil {
 		return wire.Failure(lockengine.Errorf(lockengine.Failed, "cannot use the load's SQL file %s: %v", filepath.Base(r.Runs.SQLFile), err))
 	}
+	if err := s.noteSkipped(ctx, r.ID, script.Skipped); err != nil {
+		return err
+	}
 	// Other sources may be loading beside it, so only ClickHouse can tell which mutations are this load's.
 	settings := url.Values{"mutations_sync": {"2"}, "param_source": {strings.ReplaceAll(a.Source, `\`, `\\`)}, "param_job": {a.Job}}
 	ask := locks.Ask{Parent: a.Lease, Attempt: true, Who: r.who(), JobID: r.ID}

@@ -6,6 +6,7 @@ package job
 import (
 	"time"
 
+	"github.com/tablelock/tablelock/internal/statement"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -65,6 +66,8 @@ type Job struct {
 	CanRestart bool `json:"can_restart"`
 	// Steps are given by Show, oldest first.
 	Steps []Step `json:"steps,omitempty"`
+	// Skipped are the rollback sections of a load's SQL file. Show gives them.
+	Skipped []statement.Skipped `json:"skipped,omitempty"`
 }
 
 // Times say when a job or step asked, began and ended. Until it has ended, the

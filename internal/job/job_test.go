@@ -81,6 +81,15 @@ func (s server) list(p auth.Principal, f job.Filter) (names []string) {
 	}
 }
 
+func TestALoadSkipsItsFilesRollbackSection(t *testing.T) {
+	s := start(t, nil, config.LoadJob{
+		Name: "load", Kind: "fact", Table: "t", SQLFile: "-- +goose Up\nINSERT INTO t VALUES (4, 7);\n-- +goose Down\nTRUNCATE t;\n",
+	})
+	s.begin("run", "load")
+	assert.Equal(t, "[lines 3 to 4, the rollback section after “-- +goose Down”]", fmt.Sprint(s.ends("run", job.Completed).Skipped))
+	assert.Equal(t, 7, s.Sum())
+}
+
 func TestLoadsWaitWithAReasonAndStartInArrivalOrder(t *testing.T) {
 	digit := func(n int) config.LoadJob {
 		return config.LoadJob{Name: fmt.Sprint("load", n), Kind: "fact", Table: "t", SQLFile: fmt.Sprintf(

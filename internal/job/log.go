@@ -113,7 +113,10 @@ func (s *Service) Show(ctx context.Context, p auth.Principal, id string) (Job, e
 	if e.Temporal != nil && e.Temporal.RunID == "" && len(e.leases) > 0 && e.leases[0].Run != nil {
 		e.Temporal = s.execution(e.leases[0].Run)
 	}
-	return e.Job, nil
+	if e.Kind == KindLoad {
+		e.Skipped, err = s.skippedBy(ctx, e.ID)
+	}
+	return e.Job, err
 }
 
 // Wait is Show once the job has ended, or ctx has.

@@ -11,7 +11,7 @@ func (s *Service) mayEdit(p auth.Principal, tables ...string) error {
 		if err != nil {
 			return err
 		}
-		if err := p.RequireEdit(s.config.AreaOf(t.Database, t.Name), t.String()); err != nil {
+		if _, err := p.RequireTable(&s.config, t); err != nil {
 			return err
 		}
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/tablelock/tablelock/internal/config"
 	"github.com/tablelock/tablelock/internal/event"
+	"github.com/tablelock/tablelock/internal/statement"
 	"github.com/tablelock/tablelock/internal/store"
 	"github.com/tablelock/tablelock/lockengine"
 )
@@ -75,6 +76,19 @@ func (s *Service) edit(ctx context.Context, id string, edit func(*loadRun)) (*lo
 		edit(r)
 		return nil
 	})
+}
+
+// noteSkipped records, beside what a load runs, the parts of its file that it does not.
+func (s *Service) noteSkipped(ctx context.Context, id string, skipped []statement.Skipped) error {
+	if len(skipped) == 0 {
+		return nil
+	}
+	return s.store.Exec(ctx, `UPDATE tablelock.load_runs SET runs = jsonb_set(runs, '{skipped}', $2) WHERE id = $1`, id, skipped)
+}
+
+func (s *Service) skippedBy(ctx context.Context, id string) ([]statement.Skipped, error) {
+	return store.Collect(ctx, s.store.Pool(), pgx.RowTo[statement.Skipped],
+		`SELECT jsonb_array_elements(runs->'skipped') FROM tablelock.load_runs WHERE id = $1`, id)
 }
 
 // end gives the run the outcome that cause stands for, unless it has one.

@@ -74,7 +74,7 @@ func (o *Ops) Table(ctx context.Context, p auth.Principal, name string) (d Table
 	if d.Table.Table, err = lockengine.ParseTable(name, o.Config.DefaultDatabase); err != nil {
 		return TableDetail{}, err
 	}
-	if err := p.RequireEdit(o.Config.AreaOf(d.Database, d.Name), d.String()); err != nil && !p.Can(auth.LocksView) {
+	if _, err := p.RequireTable(&o.Config, d.Table.Table); err != nil && !p.Can(auth.LocksView) {
 		return TableDetail{}, err
 	}
 	uses, err := o.uses(ctx, lineOf(d.Table.Table))
@@ -105,7 +105,8 @@ func lineOf(t lockengine.Table) lockengine.LineKey {
 func (o *Ops) place(p auth.Principal, t Table, uses map[lockengine.LineKey]Use) Table {
 	owner, _ := o.Config.WorkflowOf(t.Database, t.Name)
 	t.Area, t.Workflow, t.Use = o.Config.AreaOf(t.Database, t.Name), owner.Name, uses[lineOf(t.Table)]
-	t.CanEdit = p.Can(auth.Edit(t.Area))
+	_, refused := p.RequireTable(&o.Config, t.Table)
+	t.CanEdit = refused == nil
 	return t
 }
 

@@ -75,6 +75,9 @@ type doer struct {
 // Do sends req, and sends it again while the server asks it to slow down,
 // which the server does before it acts on anything.
 func (d *doer) Do(req *http.Request) (*http.Response, error) {
+	if err := checkText(req); err != nil {
+		return nil, err
+	}
 	req.Header.Set("Authorization", "Bearer "+d.token)
 	req.Header.Set(ChannelHeader, string(d.channel))
 	return backoff.Retry(req.Context(), func() (*http.Response, error) {

@@ -41,7 +41,24 @@ func TestChangesLandInTheCallersDatabase(t *testing.T) {
 	assert.EqualValues(t, 3, f.Env.Count(t, "SELECT count() FROM customers"))
 
 	f.run(2, "change", "submit", "--database", "", "--sql", insert)
-	f.run(2, "change", "submit", "--sql", "INSERT INTO customers VALUES (1, 'Zo\xeb')")
 	f.run(1, "change", "batch", "--dry-run", f.write("refused.sql", "SELECT 1"))
 	assert.Contains(t, f.start("change", "migrate", f.dir).exits(2).stderr.String(), "docs/recipes.md")
+}
+
+func TestTextThatIsNotUTF8IsRefusedAndNeverReplaced(t *testing.T) {
+	f := setUp(t)
+	const latin1 = "Zo\xeb"
+	for field, args := range map[string][]string{
+		"job":            {"run", "--table", "customers", "--job", latin1, "--", "/bin/sh", "-c", ":"},
+		"step":           {"run", "--table", "customers", "--step", latin1, "--", "/bin/sh", "-c", ":"},
+		"transformation": {"run", "--table", "customers", "--transformation", latin1, "--", "/bin/sh", "-c", ":"},
+		"sql":            {"change", "submit", "--sql", "INSERT INTO customers VALUES (1, '" + latin1 + "')"},
+		"source":         {"change", "set-source", "crm", latin1},
+		"email":          {"user", "add", latin1 + "@example.com"},
+		"name":           {"token", "create", f.Admin.Email, "--name", latin1},
+		"reason":         {"abort", "some-lease", "--reason", latin1},
+	} {
+		assert.Contains(t, f.start(args...).exits(2).stderr.String(), "the "+field+" is not UTF-8")
+	}
+	f.run(0, "run", "--table", "customers", "--job", "Zoë \uFFFD \\ufffd", "--", "/bin/sh", "-c", ":")
 }
