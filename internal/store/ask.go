@@ -82,6 +82,11 @@ func (t *txn) admissible(ctx context.Context, l *Lease, parent string) (refusal,
 	if l.Run == nil {
 		return nil, nil
 	}
+	if l.stepKey() != "" {
+		// Tries of one step ask in turn. Otherwise one that stalled before its commit
+		// would be missed by the next, and both would hold.
+		t.queued.Queue(`SELECT pg_advisory_xact_lock(hashtextextended('tablelock.step/' || $1, 0))`, l.stepKey())
+	}
 	related, err := t.find(ctx, `job_id = $1 AND job_id <> '' AND (outcome = 'aborted' OR step_key = $2 AND step_key <> '')`, l.JobID, l.stepKey())
 	if err != nil {
 		return nil, err
