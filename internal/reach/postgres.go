@@ -40,12 +40,22 @@ func Postgres(ctx context.Context, url string) (*pgx.Conn, error) {
 	return nil, fixes.judge(fmt.Errorf("cannot reach PostgreSQL: %w", err))
 }
 
-// ParsePostgres reads an address, and says what is wrong with it.
+// requireWritable makes a connection go on to the address's next host if this one is a standby.
+func requireWritable(ctx context.Context, conn *pgconn.PgConn) error {
+	err := pgconn.ValidateConnectTargetSessionAttrsReadWrite(ctx, conn)
+	if errors.Is(err, pgconn.ErrReadOnlyConnection) {
+		return lockengine.Errorf(lockengine.Unavailable, "PostgreSQL is read-only; DATABASE_URL must lead to the primary")
+	}
+	return err
+}
+
+// ParsePostgres reads an address, and says what is wrong with it. Its connections are to a primary only.
 func ParsePostgres(url string) (*pgxpool.Config, error) {
 	// The parser's own message may repeat the password. That of its cause, for TLS, does not.
 	pool, err := pgxpool.ParseConfig(url)
 	switch {
 	case url != "" && err == nil:
+		pool.ConnConfig.ValidateConnect = requireWritable
 		return pool, nil
 	case url != "" && strings.Contains(err.Error(), "failed to configure TLS"):
 		return nil, &Refusal{

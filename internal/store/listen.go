@@ -59,6 +59,14 @@ func (l *listener) close() {
 	l.done.Wait()
 }
 
+func (l *listener) reconnect() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.interrupt != nil {
+		l.interrupt()
+	}
+}
+
 func (l *listener) channels() []string {
 	var names []string
 	for sub := range l.subscriptions {

@@ -46,15 +46,37 @@ func Open(ctx context.Context, url string) (*Store, error) {
 	if config.ConnConfig.ConnectTimeout == 0 {
 		config.ConnConfig.ConnectTimeout = 5 * time.Second
 	}
-	pool, err := pgxpool.NewWithConfig(ctx, config)
-	if err != nil {
+	s := &Store{listener: newListener(config.ConnConfig.Copy()), OnOutgoing: func(Outgoing) {}}
+	config.ConnConfig.OnPgError = s.reconnectIfReadOnly(config.ConnConfig.OnPgError)
+	if s.pool, err = pgxpool.NewWithConfig(ctx, config); err != nil {
 		return nil, explain(err)
 	}
-	if err := migrate(ctx, pool); err != nil {
-		pool.Close()
+	if err := migrate(ctx, s.pool); err != nil {
+		s.Close()
+		if pg, ok := errors.AsType[*pgconn.PgError](err); ok && pg.Code == insufficientPrivilege {
+			err = fmt.Errorf("%w. If this is a worker's role, start or upgrade 'tablelock serve' first, and then run worker-role.sql", err)
+		}
 		return nil, explain(fmt.Errorf("preparing the schema tablelock: %w", err))
 	}
-	return &Store{pool: pool, listener: newListener(config.ConnConfig), OnOutgoing: func(Outgoing) {}}, nil
+	return s, nil
+}
+
+// PostgreSQL's error codes.
+const (
+	readOnlyTransaction   = "25006"
+	insufficientPrivilege = "42501"
+)
+
+// reconnectIfReadOnly replaces every connection once one finds that its server has
+// been demoted. They are healthy otherwise, and would never look for the new primary.
+func (s *Store) reconnectIfReadOnly(next pgconn.PgErrorHandler) pgconn.PgErrorHandler {
+	return func(conn *pgconn.PgConn, err *pgconn.PgError) bool {
+		if err.Code == readOnlyTransaction {
+			s.pool.Reset()
+			s.listener.reconnect()
+		}
+		return next(conn, err)
+	}
 }
 
 func migrate(ctx context.Context, pool *pgxpool.Pool) error {

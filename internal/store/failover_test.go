@@ -1,0 +1,70 @@
+package store
+
+import (
+	"crypto/rand"
+	"fmt"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tablelock/tablelock/internal/devstack"
+	"github.com/tablelock/tablelock/internal/teststack"
+	le "github.com/tablelock/tablelock/lockengine"
+)
+
+func TestConnectionsLeaveAPostgreSQLThatHasTurnedReadOnly(t *testing.T) {
+	t.Parallel()
+	ctx, name := t.Context(), "failover_"+strings.ToLower(rand.Text())
+	old, next := teststack.Private(t, devstack.Options{NoTemporal: true, NoClickHouse: true}), teststack.NewPostgres(t)
+	run := func(on *teststack.Env, statements ...string) {
+		conn, err := pgx.Connect(ctx, on.DatabaseURL)
+		require.NoError(t, err)
+		defer conn.Close(ctx)
+		for _, statement := range statements {
+			_, err := conn.Exec(ctx, statement)
+			require.NoError(t, err)
+		}
+	}
+	var hosts []string
+	for _, env := range []*teststack.Env{old, next} {
+		run(env, "CREATE ROLE "+name+" LOGIN PASSWORD 'secret'", "CREATE DATABASE "+name+" OWNER "+name)
+		address, err := url.Parse(env.DatabaseURL)
+		require.NoError(t, err)
+		hosts = append(hosts, address.Host)
+	}
+	open := func(hosts ...string) (*Store, error) {
+		s, err := Open(ctx, fmt.Sprintf("postgres://%s:secret@%s/%[1]s?sslmode=disable", name, strings.Join(hosts, ",")))
+		if err == nil {
+			t.Cleanup(s.Close)
+		}
+		return s, err
+	}
+	promoted, err := open(hosts[1])
+	require.NoError(t, err)
+	s, err := open(hosts...)
+	require.NoError(t, err)
+	var heard atomic.Value
+	s.Subscribe("news", func(payload string) { heard.Store(payload) })
+	teststack.Eventually(t, "it listens", func() bool { return heard.Load() != nil })
+
+	run(old, "ALTER SYSTEM SET default_transaction_read_only = on", "SELECT pg_reload_conf()")
+	teststack.Eventually(t, "writes reach the new primary", func() bool {
+		if err := s.NameReplicas(ctx, map[string]string{"node": "name"}); err != nil {
+			require.ErrorIs(t, err, le.Unavailable)
+		}
+		replicas, err := promoted.Replicas(ctx)
+		require.NoError(t, err)
+		return len(replicas.Names) == 1
+	})
+	teststack.Eventually(t, "notifications come from the new primary", func() bool {
+		require.NoError(t, promoted.Exec(ctx, "NOTIFY news, 'promoted'"))
+		return heard.Load() == "promoted"
+	})
+	_, err = open(hosts[0])
+	require.ErrorIs(t, err, le.Unavailable)
+	require.ErrorContains(t, err, "read-only")
+}
