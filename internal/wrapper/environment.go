@@ -1,6 +1,7 @@
 package wrapper
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -90,7 +91,7 @@ func (r *run) environment() []string {
 	}
 	u := r.gateway.URL()
 	password, _ := u.User.Password()
-	return append(env,
+	return append(append(env, bypassProxy(u.Hostname())...),
 		gatewayVar+"="+u.String(),
 		gatewayPrefix+"HOST="+u.Hostname(),
 		gatewayPrefix+"PORT="+u.Port(),
@@ -99,6 +100,27 @@ func (r *run) environment() []string {
 		gatewayPrefix+"DATABASE="+r.ClickHouse.Database(),
 		upstreamVar+"="+r.ClickHouse.address,
 	)
+}
+
+// bypassProxy returns the variables that keep clients from sending the gateway's
+// password to an HTTP proxy. Clients differ in which spelling they prefer, so each
+// keeps its own list, or takes the other's.
+func bypassProxy(host string) []string {
+	// On macOS, any such variable makes Python ignore the system's proxy settings.
+	if !slices.ContainsFunc(os.Environ(), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return strings.HasSuffix(strings.ToLower(name), "_proxy")
+	}) {
+		return nil
+	}
+	with := func(list string) string {
+		if list = strings.TrimSpace(list); list == "*" {
+			return list // It means every host only when it stands alone.
+		}
+		return strings.TrimPrefix(list+","+host, ",")
+	}
+	lower, upper := os.Getenv("no_proxy"), os.Getenv("NO_PROXY")
+	return []string{"no_proxy=" + with(cmp.Or(lower, upper)), "NO_PROXY=" + with(cmp.Or(upper, lower))}
 }
 
 // fencingToken is that of the request's first lock.
