@@ -92,7 +92,7 @@ func (f *flood) admit(r *http.Request, operation *openapi3.Operation, token stri
 		return pass{}, lockengine.Errorf(lockengine.RateLimited, "this token already has %d %s in progress; wait for their answers", most, what)
 	}
 	// A holder must be able to renew at a server that has never seen its token,
-	// from behind the same proxy as someone who floods it.
+	// from behind the same proxy as someone who floods it. The directory throttles those.
 	if p.lane.limit != "lease" {
 		if err := f.spend(p, now); err != nil {
 			return pass{}, err

@@ -66,6 +66,10 @@ func (s sessions) redeem(ctx context.Context, secret string) (auth.Principal, er
 }
 
 func (s sessions) owner(ctx context.Context, secret, sql string) (auth.Principal, error) {
+	return s.ops.Directory.Throttle(ctx, secret, func() (auth.Principal, error) { return s.lookUp(ctx, secret, sql) })
+}
+
+func (s sessions) lookUp(ctx context.Context, secret, sql string) (auth.Principal, error) {
 	var email, tokenID string
 	switch err := s.ops.Manager.Store().Pool().QueryRow(ctx, sql, hashOf(secret)).Scan(&email, &tokenID); {
 	case errors.Is(err, pgx.ErrNoRows):
@@ -79,6 +83,9 @@ func (s sessions) owner(ctx context.Context, secret, sql string) (auth.Principal
 }
 
 func (s sessions) remove(ctx context.Context, secret string) error {
-	_, err := s.ops.Manager.Store().Pool().Exec(ctx, `DELETE FROM tablelock.sign_ins WHERE hash = $1`, hashOf(secret))
+	_, err := s.ops.Directory.Throttle(ctx, secret, func() (nobody auth.Principal, err error) {
+		_, err = s.ops.Manager.Store().Pool().Exec(ctx, `DELETE FROM tablelock.sign_ins WHERE hash = $1`, hashOf(secret))
+		return nobody, err
+	})
 	return err
 }

@@ -18,11 +18,14 @@ import (
 // Directory holds the users, roles and tokens. Its methods that take a
 // Principal check that person's permission themselves.
 type Directory struct {
-	pool *pgxpool.Pool
+	pool     *pgxpool.Pool
+	throttle *throttle
 }
 
 // New returns the directory in a migrated database.
-func New(pool *pgxpool.Pool) *Directory { return &Directory{pool: pool} }
+func New(pool *pgxpool.Pool) *Directory {
+	return &Directory{pool: pool, throttle: newThrottle(pool.Config().MaxConns)}
+}
 
 // rightsOfU selects the roles and the permissions of the user u.
 const rightsOfU = `
@@ -37,7 +40,7 @@ func (d *Directory) Authenticate(ctx context.Context, token string, channel Chan
 		return Principal{}, errBadToken()
 	}
 	hash := sha256.Sum256([]byte(token))
-	return d.tokenOwner(ctx, `hash = $1`, hash[:], channel)
+	return d.Throttle(ctx, token, func() (Principal, error) { return d.tokenOwner(ctx, `hash = $1`, hash[:], channel) })
 }
 
 // TokenOwner is Authenticate for a caller that has seen the token before and
@@ -57,12 +60,13 @@ func (d *Directory) tokenOwner(ctx context.Context, match string, key []byte, ch
 	if errors.Is(err, pgx.ErrNoRows) {
 		return Principal{}, errBadToken()
 	}
-	// Writing once a minute keeps a busy token's requests from queueing on its row.
-	if err == nil && markUsed {
-		_, err = d.pool.Exec(ctx, `UPDATE tablelock.tokens SET last_used_at = now() WHERE id = $1`, p.TokenID)
-	}
 	if err != nil {
 		return Principal{}, fmt.Errorf("check the token: %w", err)
+	}
+	// Writing once a minute keeps a busy token's requests from queueing on its row.
+	if markUsed {
+		// The token is good either way, and the next request tries again.
+		_, _ = d.pool.Exec(ctx, `UPDATE tablelock.tokens SET last_used_at = now() WHERE id = $1`, p.TokenID)
 	}
 	return p, nil
 }
@@ -102,5 +106,17 @@ func parseEmail(text string) (string, error) {
 		return "", lockengine.Errorf(lockengine.Invalid,
 			"a user is named by a plain email address of up to %d bytes, such as ops@example.com", maxEmailBytes)
 	}
-	return strings.ToLower(text), nil
+	return FoldEmail(text), nil
+}
+
+// FoldEmail puts an address in lower case. It leaves alone a character that is not
+// the capital of its own lower case, such as İ or the Kelvin sign. Those would
+// become i and k, and so let one person's address pass for another's.
+func FoldEmail(address string) string {
+	return strings.Map(func(r rune) rune {
+		if lower := unicode.ToLower(r); unicode.ToUpper(lower) == r {
+			return lower
+		}
+		return r
+	}, address)
 }

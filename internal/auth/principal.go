@@ -47,7 +47,7 @@ const (
 // Principal is a person with the rights that they had when it was looked up.
 // The zero Principal may do nothing.
 type Principal struct {
-	// Email identifies the person. It is in lower case.
+	// Email identifies the person. It is as FoldEmail spells it.
 	Email       string
 	Roles       []string
 	Permissions []Permission

@@ -117,7 +117,7 @@ func (d *Directory) Tokens(ctx context.Context, by Principal, email string, page
 	}
 	rows, _ := d.pool.Query(ctx, `
 		SELECT `+tokenColumns+` FROM tablelock.tokens
-		WHERE ($1 = '' OR email = lower($1)) AND id > $2 ORDER BY id LIMIT $3`, email, page.After, page.fetch())
+		WHERE ($1 = '' OR email = $1) AND id > $2 ORDER BY id LIMIT $3`, FoldEmail(email), page.After, page.fetch())
 	if tokens, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Token]); err != nil {
 		return nil, "", fmt.Errorf("list tokens: %w", err)
 	}
