@@ -35,7 +35,7 @@ func holderOf(h locks.Holder) rest.Holder {
 	if s := h.Statements; s != nil {
 		holder.Statements = &rest.Statements{Count: s.Count, LongestSeconds: s.Longest.Seconds()}
 	}
-	if h.State == store.Releasing {
+	if h.State == store.Releasing || len(h.Waits) > 0 {
 		holder.Remaining = remainingOf(h.Waits)
 	}
 	return holder

@@ -226,6 +226,8 @@ func stateNote(h *locks.Holder) string {
 	switch {
 	case h.Shown == locks.StateReleasing && len(h.Waits) > 0:
 		return "waits for " + waitNoun(h.Waits)
+	case h.Shown == locks.StateHeld && len(h.Waits) > 0:
+		return "its workflow cannot be checked"
 	case h.Shown != locks.StateStale:
 		return ""
 	case h.Class == lockengine.ClassOptimize:

@@ -458,7 +458,7 @@ func (c *call) holders(b board, table string) templ.Component {
 					if templ_7745c5c3_Err != nil {
 						return templ_7745c5c3_Err
 					}
-					if r.Shown == locks.StateReleasing && len(r.Waits) > 0 {
+					if len(r.Waits) > 0 {
 						templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 29, "<tr class=\"detail\"><td colspan=\"10\">")
 						if templ_7745c5c3_Err != nil {
 							return templ_7745c5c3_Err
@@ -1020,7 +1020,7 @@ func leaseName(l *store.Lease) templ.Component {
 	})
 }
 
-// remaining lists what keeps a lease Releasing, with the ways out.
+// remaining lists what keeps a lease from ending, with the ways out.
 func (c *call) remaining(l *store.Lease) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context

@@ -3,14 +3,19 @@ package locks
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 
 	"go.temporal.io/api/common/v1"
 	"go.temporal.io/api/enums/v1"
 	"go.temporal.io/api/serviceerror"
+	"go.temporal.io/api/workflow/v1"
 	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/converter"
 	"go.temporal.io/sdk/temporal"
 	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 
 	"github.com/tablelock/tablelock/internal/store"
@@ -40,28 +45,64 @@ func unlessGone(err error) error {
 	return err
 }
 
+func (m *Manager) describeRun(ctx context.Context, r *store.Run) (*workflow.WorkflowExecutionInfo, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	described, err := m.temporal.WorkflowService().DescribeWorkflowExecution(about(ctx, r),
+		&workflowservice.DescribeWorkflowExecutionRequest{Namespace: r.Namespace, Execution: execution(r)})
+	return described.GetWorkflowExecutionInfo(), unlessGone(err)
+}
+
+// IsWithin reports whether run is outer, or a child workflow of it at any depth.
+func (m *Manager) IsWithin(ctx context.Context, run, outer store.Run) (bool, error) {
+	for run.RunID != outer.RunID {
+		info, err := m.describeRun(ctx, &run)
+		parent := info.GetParentExecution()
+		if parent == nil {
+			return false, err
+		}
+		run.WorkflowID, run.RunID = parent.GetWorkflowId(), parent.GetRunId()
+	}
+	return true, nil
+}
+
 // endClosedRuns ends the leases of runs that closed without releasing. That
 // frees nothing by itself: their activities may still be writing, and are fenced first.
 func (m *Manager) endClosedRuns(ctx context.Context) error {
 	leases, err := m.store.LivingByRun(ctx)
-	open := make(map[string]bool)
+	byRun := make(map[string][]*store.Lease)
 	for _, l := range leases {
-		if _, asked := open[l.Run.RunID]; !asked {
-			described, describeErr := m.temporal.WorkflowService().DescribeWorkflowExecution(about(ctx, l.Run),
-				&workflowservice.DescribeWorkflowExecutionRequest{Namespace: l.Run.Namespace, Execution: execution(l.Run)})
-			describeErr = unlessGone(describeErr)
-			// A run that could not be asked about counts as open.
-			status := described.GetWorkflowExecutionInfo().GetStatus()
-			open[l.Run.RunID] = describeErr != nil || described != nil && !isClosed(status)
-			err = errors.Join(err, describeErr)
+		byRun[l.Run.RunID] = append(byRun[l.Run.RunID], l)
+	}
+	// Runs that cannot be read may be slow to say so, and must not use up the others' time.
+	var checks errgroup.Group
+	checks.SetLimit(8)
+	for _, leases := range byRun {
+		checks.Go(func() error { return m.checkRun(ctx, leases) })
+	}
+	return errors.Join(err, checks.Wait())
+}
+
+// checkRun takes the leases of one run. One that cannot be read may be open, so they stay, and say why.
+func (m *Manager) checkRun(ctx context.Context, leases []*store.Lease) error {
+	run := leases[0].Run
+	info, err := m.describeRun(ctx, run)
+	closed := err == nil && (info == nil || isClosed(info.GetStatus()))
+	var waits []store.Wait
+	if err != nil {
+		waits = []store.Wait{{Kind: store.WaitCheck, Message: fmt.Sprintf(
+			"tablelock cannot tell whether the workflow %.200s is still open, because it cannot read the Temporal namespace %.200s (%.200s). "+
+				"If the workflow has ended, use Abort holder & release ('tablelock abort')", run.WorkflowID, run.Namespace, err)}}
+	}
+	for _, l := range leases {
+		if closed {
+			m.logOf(l).Info("ending the lease of a workflow that has closed")
+			_, stopErr := m.stop(ctx, l.ID, store.Ending{Outcome: store.Lost,
+				Error: lockengine.Errorf(lockengine.LeaseLost, "the lease was lost: the workflow %s closed without releasing it", run.WorkflowID)})
+			err = errors.Join(err, stopErr)
+		} else if l.State == store.Held && !slices.Equal(l.Waits, waits) {
+			err = errors.Join(err, m.store.ExplainHold(ctx, l.ID, waits))
 		}
-		if open[l.Run.RunID] {
-			continue
-		}
-		m.logOf(l).Info("ending the lease of a workflow that has closed")
-		_, stopErr := m.stop(ctx, l.ID, store.Ending{Outcome: store.Lost,
-			Error: lockengine.Errorf(lockengine.LeaseLost, "the lease was lost: the workflow %s closed without releasing it", l.Run.WorkflowID)})
-		err = errors.Join(err, stopErr)
 	}
 	return err
 }
@@ -76,8 +117,7 @@ func (m *Manager) tell(ctx context.Context) error {
 	leases, err := m.store.Untold(ctx)
 	for _, l := range leases {
 		tellErr := m.tellRun(ctx, l)
-		_, invalid := errors.AsType[*serviceerror.InvalidArgument](tellErr)
-		if _, denied := errors.AsType[*serviceerror.PermissionDenied](tellErr); invalid || denied {
+		if slices.Contains([]codes.Code{codes.InvalidArgument, codes.PermissionDenied, codes.Unauthenticated}, serviceerror.ToStatus(tellErr).Code()) {
 			// Trying again cannot help, and would keep the others waiting.
 			m.logOf(l).Warn("cannot tell a workflow that its lease has ended", zap.Error(tellErr))
 			tellErr = nil

@@ -34,6 +34,9 @@ func (a byName) acquire(ctx context.Context, in wire.Acquire) (wire.Grant, error
 		const century = 100 * 365 * 24 * 3600
 		request = request.Within(time.Duration(math.Min(*in.WaitSeconds, century) * float64(time.Second)))
 	}
+	if err := a.mayNestIn(ctx, in.Parent); err != nil {
+		return wire.Grant{}, err
+	}
 	id, err := a.leaseID(ctx)
 	if err != nil {
 		return wire.Grant{}, err
@@ -53,6 +56,25 @@ func (a byName) acquire(ctx context.Context, in wire.Acquire) (wire.Grant, error
 		}
 	}
 	return wire.Grant{}, err
+}
+
+// mayNestIn refuses another job's lease as a parent. A nested request does not
+// wait for its parent, so it would write beside that job.
+func (a byName) mayNestIn(ctx context.Context, parent string) error {
+	if parent == "" {
+		return nil
+	}
+	l, err := a.locks.Get(ctx, parent)
+	if err != nil {
+		return err
+	}
+	if l.Run != nil {
+		if within, err := a.locks.IsWithin(ctx, *runOf(activity.GetInfo(ctx)), *l.Run); within || err != nil {
+			return err
+		}
+	}
+	return lockengine.Errorf(lockengine.Forbidden,
+		"the parent lease %s belongs to %s. A workflow can nest only in its own leases, and in those of the workflows of which it is a child", l.ID, l.Who)
 }
 
 // leaseID is the same for every attempt of the activity, until one withdraws.

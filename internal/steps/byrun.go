@@ -43,7 +43,20 @@ func grantOf(l *store.Lease) wire.Grant {
 	return g
 }
 
+// refuseOnServer keeps the activities of workflows.Hold, which trust their caller
+// with any lease, from being a way around the checks of the by-name ones.
+func refuseOnServer(ctx context.Context) error {
+	if info := activity.GetInfo(ctx); info.TaskQueue == wire.TaskQueue {
+		return lockengine.Errorf(lockengine.Forbidden, "%s runs only on a worker with tablelock's plugin; on the task queue %s, call %s and %s",
+			info.ActivityType.Name, wire.TaskQueue, wire.AcquireActivity, wire.ReleaseActivity)
+	}
+	return nil
+}
+
 func (p *Plugin) hold(ctx context.Context, in wire.Hold) (wire.Grant, error) {
+	if err := refuseOnServer(ctx); err != nil {
+		return wire.Grant{}, err
+	}
 	l, err := AwaitForRun(ctx, locks.Ask{ID: in.Lease, Parent: in.Parent, Request: in.Request})
 	switch {
 	case err == nil:
@@ -57,6 +70,9 @@ func (p *Plugin) hold(ctx context.Context, in wire.Hold) (wire.Grant, error) {
 
 // leave returns the lease's error if it was held, and someone else ended it first.
 func (p *Plugin) leave(ctx context.Context, in wire.Leave) (*lockengine.Error, error) {
+	if err := refuseOnServer(ctx); err != nil {
+		return nil, err
+	}
 	outcome := outcomeOf(in)
 	l, err := p.Locks.Withdraw(ctx, in.Lease, outcome, in.Error)
 	if err != nil || l.Outcome == outcome || l.GrantedAt == nil {
