@@ -27,6 +27,8 @@ type call struct {
 	r   *http.Request
 	// who is the zero Principal, which may do nothing, until signedIn has run.
 	who auth.Principal
+	// idleSince is set by unlessIdle.
+	idleSince string
 }
 
 // handler answers a call, or returns an error before it has written anything.

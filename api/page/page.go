@@ -60,8 +60,8 @@ func New(serving context.Context, o *ops.Ops, log *zap.Logger) http.Handler {
 		"GET /locks/gone":     (*call).askGone,
 		"POST /locks/gone":    (*call).declareGone,
 
-		"GET /tables":          (*call).tables,
-		"GET /table":           (*call).table,
+		"GET /tables":          unlessIdle((*call).tables),
+		"GET /table":           unlessIdle((*call).table),
 		"POST /table/edit":     (*call).applyEdits,
 		"POST /table/preview":  (*call).previewEdit,
 		"GET /table/truncate":  (*call).askTruncate,

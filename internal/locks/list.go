@@ -80,7 +80,8 @@ type Listing struct {
 	StatementsError string
 }
 
-// List returns the holders and waiters that match. It works while ClickHouse is down.
+// List returns the holders and waiters that match. It works while ClickHouse is
+// down, and does not ask ClickHouse while no lease is live.
 func (m *Manager) List(ctx context.Context, f Filter) (Listing, error) {
 	var only lockengine.LineKey
 	if f.Table != "" {
@@ -90,11 +91,11 @@ func (m *Manager) List(ctx context.Context, f Filter) (Listing, error) {
 		}
 		only = lockengine.Resource{Table: table.String()}.Line()
 	}
-	awaitStatements := m.looks.statements.start(nil)
 	snap, err := m.store.Snapshot(ctx, only)
-	if err != nil {
+	if err != nil || len(snap.Leases) == 0 {
 		return Listing{}, err
 	}
+	awaitStatements := m.looks.statements.start(nil)
 	var list Listing
 	attempts := heldAttempts(snap.Leases)
 	for _, l := range snap.Leases {

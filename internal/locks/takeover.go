@@ -19,58 +19,91 @@ import (
 // may have had no way to report.
 type health struct {
 	mu sync.Mutex
-	// gap is the longest pause between two reports that is not itself an outage.
-	gap         time.Duration
-	since, last time.Time
-	probeFailed bool
+	// gap is the longest pause between two answers that is not itself an outage.
+	gap              time.Duration
+	since            time.Time
+	postgres, probed service
+}
+
+// service is how the tries since its last answer have gone.
+type service struct {
+	answered time.Time
+	failures int
 }
 
 func newHealth(gap time.Duration) *health { return &health{gap: gap} }
 
-// report records one try at PostgreSQL, and returns for how long all has been well.
-func (h *health) report(err error) time.Duration {
+// record notes one try. An outage is two failures in a row. One alone keeps no
+// holder from reporting, and if it counted, a rare one would put off takeovers for ever.
+func (h *health) record(s *service, err error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	if err != nil {
+		s.failures++
+		return
+	}
 	now := time.Now()
-	if err != nil || h.probeFailed || now.Sub(h.last) > h.gap {
+	if s.failures > 1 || now.Sub(s.answered) > h.gap {
 		h.since = now
 	}
-	h.last = now
-	return now.Sub(h.since)
+	*s = service{answered: now}
 }
 
-func (m *Manager) probe(ctx context.Context, h *health) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout/2)
-	defer cancel()
-	temporalErr := reach.TemporalAnswers(ctx, m.temporal)
-	_, clickHouseErr := m.warehouse.Identify(ctx)
-	err := errors.Join(temporalErr, clickHouseErr)
+// healthyFor is the time since the last outage. It is zero after a failure that may be the start of one.
+func (h *health) healthyFor() time.Duration {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.probeFailed = err != nil
+	if h.postgres.failures+h.probed.failures > 0 {
+		return 0
+	}
+	return time.Since(h.since)
+}
+
+// tryTimeout turns a service that hangs into one that fails.
+const tryTimeout = callTimeout / 2
+
+// probe leaves ClickHouse alone while no lease is live, so that a service which
+// sleeps when idle can do so. No holder can be silent then.
+func (m *Manager) probe(ctx context.Context, h *health) error {
+	ctx, cancel := context.WithTimeout(ctx, tryTimeout)
+	defer cancel()
+	err := reach.TemporalAnswers(ctx, m.temporal)
+	// reap reports an outage of PostgreSQL.
+	if activity, _ := m.store.Activity(ctx); activity.Live {
+		_, clickHouseErr := m.warehouse.Identify(ctx)
+		err = errors.Join(err, clickHouseErr)
+	}
+	h.record(&h.probed, err)
 	return err
 }
 
 // reap takes over dead holders, removes dead waiters, and gives up for waiters
 // whose time has run out while nobody was asking after them.
 func (m *Manager) reap(ctx context.Context, h *health) error {
-	silent, err := m.store.Silent(ctx, 2*time.Second)
-	healthyFor := h.report(err)
+	try, cancel := context.WithTimeout(ctx, tryTimeout)
+	silent, err := m.store.Silent(try, 2*time.Second)
+	cancel()
+	h.record(&h.postgres, err)
+	healthyFor := h.healthyFor()
 	optimizing := sync.OnceValue(func() map[string]bool { return m.optimizing(ctx) })
 	for _, l := range silent {
+		var failed error
 		switch {
-		case err != nil:
 		case l.State == store.Held:
 			if healthyFor >= l.TakeoverAfter && !optimizing()[l.ID] {
-				err = m.takeOver(ctx, l)
+				failed = m.takeOver(ctx, l)
 			}
 		case l.IsWaiter() && l.IsStale() && healthyFor >= l.StaleAfter:
-			_, err = m.stop(ctx, l.ID, store.Ending{
+			_, failed = m.stop(ctx, l.ID, store.Ending{
 				Outcome: store.Expired, If: func(l *store.Lease) bool { return l.IsWaiter() && l.IsStale() },
 				Error: lockengine.Errorf(lockengine.Expired, "the request expired in line: its process did not report for %s. Ask again", l.StaleAfter),
 			})
 		case l.IsWaiter() && l.Request.Wait > 0 && l.Now.Sub(l.AskedAt) > l.Request.Wait:
-			_, err = m.giveUp(ctx, l)
+			_, failed = m.giveUp(ctx, l)
+		}
+		// A lease that cannot be ended must not keep the later ones from it.
+		if err = errors.Join(err, failed); errors.Is(failed, lockengine.Unavailable) {
+			break
 		}
 	}
 	return err

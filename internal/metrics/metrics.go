@@ -94,7 +94,7 @@ func (c *collector) readLocks(ctx context.Context) (gauges, error) {
 	g.addWaiters(list.Waiters)
 	g.add("outbox_operations", "Operations that a lock workflow has yet to decide.", depth)
 	g.add("outbox_oldest_seconds", "Age of the oldest such operation.", age)
-	g.add("clickhouse_up", "Whether every replica of ClickHouse listed its running statements.", truth(list.StatementsError == ""))
+	g.add("clickhouse_up", "0 if a replica of ClickHouse did not list its running statements. It is asked only while a lease is live.", truth(list.StatementsError == ""))
 	return g, nil
 }
 

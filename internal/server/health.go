@@ -18,6 +18,8 @@ type health struct {
 	Ready      bool `json:"ready"`
 	PostgreSQL bool `json:"postgresql"`
 	Temporal   bool `json:"temporal"`
+	// ClickHouse keeps its last answer while no lease is live. Asking would keep a
+	// service that sleeps when idle awake, and billed.
 	ClickHouse bool `json:"clickhouse"`
 }
 
@@ -39,17 +41,30 @@ type readiness struct {
 
 func (r *readiness) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	h := r.probe()
-	select {
-	case <-r.server.started:
-		h.Ready = h.PostgreSQL && r.server.serving.Err() == nil
-	default:
-	}
+	h.Ready = r.started() && h.PostgreSQL && r.server.serving.Err() == nil
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Cache-Control", "no-store")
 	if !h.Ready {
 		w.WriteHeader(http.StatusServiceUnavailable)
 	}
 	_ = json.NewEncoder(w).Encode(h) // fails only when the client has left
+}
+
+func (r *readiness) started() bool {
+	select {
+	case <-r.server.started:
+		return true
+	default:
+		return false
+	}
+}
+
+// inUse reports whether a lease is known to be live. It leaves time to ask ClickHouse.
+func (r *readiness) inUse(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, probeFor/2)
+	defer cancel()
+	activity, _ := r.server.Ops.Manager.Store().Activity(ctx) // PostgreSQL has a probe of its own.
+	return activity.Live
 }
 
 func (r *readiness) probe() health {
@@ -66,7 +81,14 @@ func (r *readiness) probe() health {
 	probes.Go(func() {
 		r.last.PostgreSQL = r.front.routes.Load() != nil && s.Ops.Manager.Store().Pool().Ping(ctx) == nil
 	})
-	probes.Go(func() { r.last.ClickHouse = reach.ClickHouse(ctx, s.clickHouse) == nil })
+	probes.Go(func() {
+		// Starting took an answer from ClickHouse.
+		if r.started() && (r.probed.IsZero() || r.last.ClickHouse) && !r.inUse(ctx) {
+			r.last.ClickHouse = true
+		} else {
+			r.last.ClickHouse = reach.ClickHouse(ctx, s.clickHouse) == nil
+		}
+	})
 	probes.Go(func() { r.last.Temporal = reach.TemporalAnswers(ctx, s.Temporal) == nil })
 	probes.Wait()
 	r.probed = time.Now()

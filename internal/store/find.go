@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype/zeronull"
 
 	"github.com/tablelock/tablelock/lockengine"
 )
@@ -75,6 +76,21 @@ func (s *Store) Untold(ctx context.Context) ([]*Lease, error) {
 // Holders returns the leases that are Held or Releasing.
 func (s *Store) Holders(ctx context.Context) ([]*Lease, error) {
 	return s.find(ctx, `state IN ('held', 'releasing')`)
+}
+
+// Activity says whether anyone uses tablelock.
+type Activity struct {
+	// Live means that some lease waits, holds or is Releasing.
+	Live bool
+	// LastEnd is when a lease last ended, or zero.
+	LastEnd time.Time
+}
+
+// Activity is cheap enough to ask before each periodic query to ClickHouse.
+func (s *Store) Activity(ctx context.Context) (a Activity, err error) {
+	err = s.pool.QueryRow(ctx, `SELECT EXISTS (SELECT FROM tablelock.leases WHERE state <> 'ended'),
+		(SELECT max(ended_at) FROM tablelock.leases WHERE state = 'ended')`).Scan(&a.Live, (*zeronull.Timestamptz)(&a.LastEnd))
+	return a, explain(err)
 }
 
 // HasNestedWaiter reports whether a deadlock is possible at all.

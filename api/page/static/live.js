@@ -10,9 +10,11 @@ const failure = document.getElementById("failure");
 let timer, request;
 let loadedAt = failure?.hidden ? new Date() : null;
 
-// merge brings target up to date with the fragment at url.
-async function merge(target, url, signal) {
-  const answer = await fetch(url, { headers: { "HX-Request": "true", "HX-Target": "live" }, signal });
+// merge brings target up to date with the fragment at url. With idleSince, the
+// server answers 204 if no lock has been asked for since then.
+async function merge(target, url, signal, idleSince = "") {
+  const answer = await fetch(url, { headers: { "HX-Request": "true", "HX-Target": "live", "Tablelock-Idle-Since": idleSince }, signal });
+  if (answer.status === 204) return;
   const text = await answer.text();
   // A proxy's error page is not ours to show.
   if (!answer.ok) throw new Refusal(answer.headers.has("Tablelock-Error") ? text : `The server answered ${answer.status}.`);
@@ -27,11 +29,12 @@ async function merge(target, url, signal) {
     },
   });
   htmx.process(target);
+  target.dataset.idleSince = answer.headers.get("Tablelock-Idle-Since") ?? "";
 }
 
 class Refusal extends Error {}
 
-async function refresh() {
+async function refresh(idleSince) {
   clearTimeout(timer);
   request?.abort();
   const mine = (request = new AbortController());
@@ -40,7 +43,7 @@ async function refresh() {
   // The view's own refresh reports an outage for both.
   if (dialog) merge(dialog, dialog.dataset.follow, signal).catch(() => {});
   try {
-    await merge(live, location.href, signal);
+    await merge(live, location.href, signal, idleSince);
     if (!loadedAt) return location.reload(); // The frame failed too.
     loadedAt = new Date();
     failure.hidden = true;
@@ -59,7 +62,9 @@ function showFailure(cause) {
 
 // The pause starts when an answer has come, so a slow server is never asked twice at once.
 function schedule() {
-  if ("poll" in live.dataset && !document.hidden) timer = setTimeout(refresh, every);
+  // A view that reports a problem is asked for in full, so that it recovers by itself.
+  const complete = failure.hidden && !live.querySelector(".notice.warn");
+  if ("poll" in live.dataset && !document.hidden) timer = setTimeout(refresh, every, complete ? live.dataset.idleSince : "");
 }
 
 function go(url) {
