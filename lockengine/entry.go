@@ -50,6 +50,8 @@ type Status struct {
 	Since time.Time `json:"since,omitzero"`
 	// Blocked says what keeps a request from starting although it has its tables.
 	Blocked *Reason `json:"blocked,omitempty"`
+	// Note is what else those who wait for a holder should know of it.
+	Note string `json:"note,omitempty"`
 }
 
 // Entry is one request's place in one line.
@@ -89,7 +91,7 @@ func (e *Entry) clash(other *Entry, exempt func(Part) bool) (Part, bool) {
 	return Part{}, false
 }
 
-// size is an upper bound on the entry's bytes as JSON, not counting a blocked reason.
+// size is an upper bound on the entry's bytes as JSON, not counting a blocked reason or a note.
 func (e *Entry) size() int {
 	const frame, perPart, perAncestor = 240, 48, 3
 	w := e.Who

@@ -84,7 +84,11 @@ func explain(resource string, blocker *Entry) (ReasonCode, string) {
 		code = HeldByOptimize
 	case ClassStep:
 	}
-	return code, fmt.Sprintf("%s: held by %s since %s", resource, who, since)
+	message := fmt.Sprintf("%s: held by %s since %s", resource, who, since)
+	if note := blocker.Status.Note; note != "" {
+		message += "; " + note
+	}
+	return code, message
 }
 
 // String names the request in a sentence.

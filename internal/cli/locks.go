@@ -120,7 +120,11 @@ func printLocks(w io.Writer, list rest.LockList) {
 	for _, h := range list.Holders {
 		if h.Remaining != nil {
 			fmt.Fprintln(w)
-			printRemaining(w, h.ID, h.Remaining)
+			if h.State == rest.HolderStateReleasing {
+				printRemaining(w, h.ID, h.Remaining)
+			} else {
+				sayf(w, "%s is held: %s", h.ID, h.Remaining.Message)
+			}
 		}
 	}
 	if len(list.Waiters) == 0 {

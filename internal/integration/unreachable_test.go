@@ -83,7 +83,7 @@ func TestAHolderWhoseWorkflowCannotBeReadKeepsItsLockAndSaysWhy(t *testing.T) {
 		lease := r.lease(receive(t, entered, "the step").ID()).Parent()
 		next := r.start("next", le.Fact("t"))
 		explained := func() bool {
-			return len(r.list().Holders[0].Waits) > 0
+			return len(r.list().Holders[0].Waits) > 0 && strings.Contains(next.waits(le.HeldByStep).Message, "Request unauthorized")
 		}
 		refusal.Store(uint32(code))
 		r.eventually("an explanation", explained)
@@ -98,6 +98,7 @@ func TestAHolderWhoseWorkflowCannotBeReadKeepsItsLockAndSaysWhy(t *testing.T) {
 		list := r.list()
 		assert.Equal(t, locks.StateHeld, list.Holders[0].Shown)
 		assert.Regexp(t, r.TemporalNamespace+".*Request unauthorized.*Abort", list.Holders[0].Waits[0].Message)
+		assert.Contains(t, list.Waiters[0].Reason.Message, list.Holders[0].Waits[0].Message)
 
 		r.abort(lease, locks.Released)
 		next.finish()

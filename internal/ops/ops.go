@@ -4,7 +4,6 @@ package ops
 
 import (
 	"context"
-	"strings"
 
 	"github.com/tablelock/tablelock/internal/auth"
 	"github.com/tablelock/tablelock/internal/change"
@@ -41,7 +40,7 @@ func (o *Ops) Audit(ctx context.Context, p auth.Principal, f store.AuditFilter) 
 	if err := p.Require(auth.LocksManage); err != nil {
 		return nil, err
 	}
-	f.Person = strings.ToLower(f.Person)
+	f.Person = auth.FoldEmail(f.Person)
 	return o.Manager.Store().ListAudit(ctx, f)
 }
 

@@ -120,7 +120,7 @@ func (t *txn) stopDescendants(ctx context.Context, l *Lease, e Ending) (releasin
 // halt applies an ending to one locked lease that has none yet.
 func (t *txn) halt(l *Lease, e Ending) {
 	l.Outcome, l.Error, l.EndedBy, l.EndReason = e.Outcome, e.Error, e.By, text(e.Reason)
-	l.Acknowledged, l.Blocked = e.ByHolder, nil
+	l.Acknowledged, l.Blocked, l.Waits = e.ByHolder, nil, nil
 	// A waiter that is refused is there to hear it. Other endings may find nobody listening.
 	l.untold = l.Run != nil && !e.ByHolder && e.Outcome != Refused
 	if l.State == Held {

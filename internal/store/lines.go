@@ -21,12 +21,13 @@ type storedLine struct {
 
 // linesSQL reads lines, entries and outbox in one snapshot. $2 narrows the entries to one lease.
 const linesSQL = `
-	SELECT hash, 0 AS sort, applied AS n, token, NULL::jsonb, NULL::jsonb, '', NULL::timestamptz, NULL::jsonb FROM tablelock.lines WHERE hash = ANY($1)
+	SELECT hash, 0 AS sort, applied AS n, token, NULL::jsonb, NULL::jsonb, '', NULL::timestamptz, NULL::jsonb, '' FROM tablelock.lines WHERE hash = ANY($1)
 	UNION ALL
-	SELECT e.line, 1, 0, 0, e.entry, NULL, coalesce(l.state, 'ended'), l.granted_at, l.blocked
+	SELECT e.line, 1, 0, 0, e.entry, NULL, coalesce(l.state, 'ended'), l.granted_at, l.blocked,
+		coalesce(CASE l.state WHEN 'held' THEN l.waits->0->>'message' END, '')
 	FROM tablelock.entries e LEFT JOIN tablelock.leases l ON l.id = e.lease WHERE e.line = ANY($1) AND $2 IN ('', e.lease)
 	UNION ALL
-	SELECT line, CASE WHEN seq IS NULL THEN 3 ELSE 2 END, coalesce(seq, id), 0, NULL, op, '', NULL, NULL FROM tablelock.outbox WHERE line = ANY($1) AND $2 = ''
+	SELECT line, CASE WHEN seq IS NULL THEN 3 ELSE 2 END, coalesce(seq, id), 0, NULL, op, '', NULL, NULL, '' FROM tablelock.outbox WHERE line = ANY($1) AND $2 = ''
 	ORDER BY sort, n`
 
 func readLines(ctx context.Context, q querier, keys []lockengine.LineKey, onlyLease string) ([]*storedLine, error) {
@@ -52,8 +53,9 @@ func readLines(ctx context.Context, q querier, keys []lockengine.LineKey, onlyLe
 			state     State
 			grantedAt *time.Time
 			blocked   *lockengine.Reason
+			note      string
 		)
-		if err := rows.Scan(&hash, &sort, &n, &token, &entry, &op, &state, &grantedAt, &blocked); err != nil {
+		if err := rows.Scan(&hash, &sort, &n, &token, &entry, &op, &state, &grantedAt, &blocked, &note); err != nil {
 			return nil, err
 		}
 		switch s := byHash[hash]; {
@@ -69,6 +71,7 @@ func readLines(ctx context.Context, q querier, keys []lockengine.LineKey, onlyLe
 			s.Line.Waiters = append(s.Line.Waiters, entry)
 		default:
 			entry.Status = statusOf(state, grantedAt, blocked)
+			entry.Status.Note = note
 			s.Line.Holders = append(s.Line.Holders, entry)
 		}
 	}
@@ -88,6 +91,9 @@ func (s *Store) Load(ctx context.Context, key lockengine.LineKey) (wire.Loaded, 
 	lines, err := readLines(ctx, s.pool, []lockengine.LineKey{key}, "")
 	if err != nil {
 		return wire.Loaded{}, explain(err)
+	}
+	for _, holder := range lines[0].Line.Holders {
+		holder.Status.Note = "" // The workflow would not hear when it no longer applies.
 	}
 	return wire.Loaded{Line: lines[0].Line, Pending: lines[0].inFlight}, nil
 }
