@@ -218,7 +218,7 @@ func (c *checker) findStalls(g *graph.Graph, scope *flow.Scope) error {
 		return nil
 	}
 	for _, n := range g.Nodes {
-		for _, e := range n.In {
+		for _, e := range n.Out {
 			e.Spills = false
 		}
 	}

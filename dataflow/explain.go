@@ -85,6 +85,9 @@ func summary(s *stall.Stall) string {
 		source = "a copy of " + source
 	}
 	text := fmt.Sprintf("%q %s when %s sends more than %s", s.Reader.Label(), verb, source, count)
+	if s.Leg[0].Unread {
+		text = fmt.Sprintf("%s %s when it sends more than %s", strings.ToUpper(source[:1])+source[1:], verb, count)
+	}
 	if s.Routed != nil {
 		text += fmt.Sprintf(" to %q", s.Routed.To.Label())
 	}
@@ -97,13 +100,15 @@ func summary(s *stall.Stall) string {
 func waitText(w stall.Wait) string {
 	step, on := w.Node.Label(), w.On.Label()
 	switch {
-	case w.Need == stall.Room && w.On.Reads == steps.Template && w.On.Ordered[0] == w.Edge:
+	case w.Need == stall.Room && slices.Contains(w.On.Unread, w.Edge):
+		return fmt.Sprintf("%q cannot write to %q, which never reads from it: the hop is full (%s)", step, on, rows(w.Edge.Size))
+	case w.Need == stall.Room && (w.Edge.Unread || w.On.Reads == steps.Template && w.On.Ordered[0] == w.Edge):
 		return fmt.Sprintf("%q cannot write to %q, which takes only one row from it: the hop is full (%s)", step, on, rows(w.Edge.Size))
 	case w.Need == stall.Room:
 		return fmt.Sprintf("%q cannot write to %q: the hop is full (%s)", step, on, rows(w.Edge.Size))
 	case w.Need == stall.Finish:
 		return fmt.Sprintf("%q reads nothing until %q has finished", step, on)
-	case w.Node.Reads != steps.Union && !w.Node.Reads.Merges() && len(w.Node.In) > 1:
+	case w.Node.Reads != steps.Union && w.Node.Reads != steps.First && !w.Node.Reads.Merges() && len(w.Node.In) > 1:
 		return fmt.Sprintf("%q needs the last row from %q before it reads on", step, on)
 	case w.Node.Holds:
 		return fmt.Sprintf("%q emits nothing until it has the last row from %q", step, on)
@@ -165,6 +170,8 @@ func remedies(s *stall.Stall) []Remedy {
 	switch {
 	case s.Splitter == nil:
 		return []Remedy{{Kind: "redesign", Text: "Remove one hop or wait of the loop, or move the later steps to a second transformation."}}
+	case s.Leg[0].Unread:
+		return unreadRemedies(s.Leg[0])
 	case len(s.Fix) == 0:
 		return []Remedy{{Kind: "redesign", Text: fmt.Sprintf("Send %q a single row from %q, for example by grouping first.", reader, s.Splitter.Label())}}
 	}
@@ -188,6 +195,25 @@ func remedies(s *stall.Stall) []Remedy {
 	}
 	return append(fixes, Remedy{Kind: "two-transformations",
 		Text: fmt.Sprintf("Use two transformations: the first runs as far as %q and stores its rows, and the second runs %q.", s.Cycle[0].On.Label(), reader)})
+}
+
+// unreadRemedies has no Blocking step that passes all rows, which would fill the hop itself.
+func unreadRemedies(e *graph.Edge) []Remedy {
+	from, to := e.From.Label(), e.To.Label()
+	var texts []string
+	switch {
+	case e.To.Reads == steps.First:
+		texts = append(texts, fmt.Sprintf(`Put a Blocking step without "Pass all rows" on the hop %q → %q, if it is there to make %[2]q wait.`, from, to))
+	case len(e.To.Ordered) > 0:
+		texts = append(texts, fmt.Sprintf("Send the rows of %q through one of the steps that %q names as its inputs.", from, to))
+	case len(e.To.Switches) > 0:
+		texts = append(texts, fmt.Sprintf("Set the option that makes %q use its input rows (%s in the file).", to, strings.Join(e.To.Switches, " or ")))
+	}
+	var fixes []Remedy
+	for _, text := range append(texts, fmt.Sprintf("Remove the hop %q → %q. To run %[2]q after %[1]q, move it to a second transformation.", from, to)) {
+		fixes = append(fixes, Remedy{Kind: "redesign", Text: text})
+	}
+	return fixes
 }
 
 // printable escapes what a terminal would act on or hide.

@@ -121,7 +121,7 @@ var shapes = []struct{ name, flow, want string }{
 	{"waiting for its own input", ktr("src>a a>j", source, a, await("j", "a")), "j certain 100"},
 	{"waiting for a step further up", ktr("src>a a>j", source, a, await("j", "src")), "j certain 201"},
 	{"waiting for a stranger", ktr("src>j g>a", source, generator("g", 900), a, await("j", "a")), ""},
-	{"metrics", ktr("src>a src>j", source, a, step("j", "StepsMetrics", set("steps/step/name", "a"))), "j certain 100"},
+	{"metrics on the info leg", ktr("src>a src>j total>j", source, a, step("total", "StepsMetrics", set("steps/step/name", "a")), lookup), "j certain 100"},
 }
 
 func TestShapes(t *testing.T) {
@@ -141,9 +141,10 @@ func TestShapes(t *testing.T) {
 func TestStallsThatNoBlockingStepEnds(t *testing.T) {
 	xmlJoin := step("j", "XMLJoin", set("targetXMLstep", "src"), set("sourceXMLstep", "g"))
 	for flow, want := range map[string]string{
-		ktr("src>j j>a", source, a, await("j", "a")):                          "j certain 0",
-		ktr("src>a a>b b>a", source, a, b):                                    "a certain 0",
-		ktr("src>j g>j", generator("src", 102), generator("g", 500), xmlJoin): "j certain 101",
+		ktr("src>j j>a", source, a, await("j", "a")):                                          "j certain 0",
+		ktr("src>a src>j", source, a, step("j", "StepsMetrics", set("steps/step/name", "a"))): "j certain 100",
+		ktr("src>a a>b b>a", source, a, b):                                                    "a certain 0",
+		ktr("src>j g>j", generator("src", 102), generator("g", 500), xmlJoin):                 "j certain 101",
 	} {
 		assert.Equal(t, want, verdict(check(t, flow)))
 		result, err := dataflow.Fix(t.Context(), []string{tree(t, "flow.ktr", flow)}, dataflow.Options{})

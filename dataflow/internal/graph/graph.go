@@ -40,7 +40,9 @@ type Node struct {
 	In, Out    []*Edge // in the order of the file's hops, which is the engine's
 	// Ordered holds the inputs that the step addresses, in its order.
 	Ordered []*Edge
-	Awaits  []Await
+	// Unread holds the hops from which it takes no row at all. They are not in In.
+	Unread []*Edge
+	Awaits []Await
 	// Routes is set if the data picks one of the outputs marked Target.
 	Routes bool
 	// Exhaustive is set if every row then goes to one of them.
@@ -71,6 +73,8 @@ type Edge struct {
 	Size     int64
 	Target   bool
 	Spills   bool
+	// Unread is set if To ends without emptying it.
+	Unread bool
 }
 
 // Label names a step for people, with the steps through which it is inlined.
@@ -108,12 +112,12 @@ func (g *Graph) add(scope *flow.Scope) ([]*Node, error) {
 	}
 	own := slices.Clone(g.Nodes[first:])
 	g.connect(scope, nodes)
+	if scope.Engine.Spills {
+		markSpills(own)
+	}
 	for _, n := range own {
 		g.address(n, nodes)
 		n.route()
-	}
-	if scope.Engine.Spills {
-		markSpills(own)
 	}
 	for _, n := range own {
 		if n.Calls == steps.Inline {
@@ -164,18 +168,22 @@ func (g *Graph) connect(scope *flow.Scope, nodes map[*flow.Step]*Node) {
 
 // address resolves the names by which a step reads and waits.
 func (g *Graph) address(n *Node, nodes map[*flow.Step]*Node) {
-	file := n.Scope.File
+	file, stale := n.Scope.File, false
 	for _, name := range n.InputNames(n.Step) {
 		from := file.Step(name.Text)
 		i := slices.IndexFunc(n.In, func(e *Edge) bool { return e.Link.From == from })
 		switch {
 		case i < 0 && len(n.In) > 0:
+			stale = true
 			g.notef(n.Scope, "%q reads from %q, which has no enabled hop to it; the name is ignored", n.Step.Name, name.Text)
 		case i >= 0 && !slices.Contains(n.Ordered, n.In[i]):
 			n.Ordered = append(n.Ordered, n.In[i])
 		}
 	}
+	// A step whose names are stale or missing fails, and so does not stall.
+	n.separateUnread(n.OnlyNamed && !stale && len(n.Ordered) > 0)
 	switch {
+	case n.Reads == steps.First:
 	case n.Reads == steps.Interleave:
 		n.Ordered = slices.Clone(n.In)
 	case n.Reads == steps.Product && len(n.Ordered) == 0 && len(n.In) > 0:
@@ -198,6 +206,16 @@ func (g *Graph) address(n *Node, nodes map[*flow.Step]*Node) {
 		}
 		n.Awaits = append(n.Awaits, await)
 	}
+}
+
+func (n *Node) separateUnread(onlyNamed bool) {
+	n.In = slices.DeleteFunc(n.In, func(e *Edge) bool {
+		never := n.Reads == steps.Nothing || onlyNamed && !slices.Contains(n.Ordered, e)
+		if e.Unread = never || n.Reads == steps.First; never {
+			n.Unread = append(n.Unread, e)
+		}
+		return never
+	})
 }
 
 func (n *Node) route() {

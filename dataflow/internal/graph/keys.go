@@ -51,7 +51,7 @@ func trace(n *Node, field string) origin {
 			}
 		}
 		main := n.mainInput()
-		if main == nil || left == 0 || n.Fresh || n.Unknown || n.UserCode || n.sets(field) {
+		if main == nil || left == 0 || n.Fresh || n.Reads == steps.First || n.Unknown || n.UserCode || n.sets(field) {
 			return origin{node: n, field: strings.ToLower(field)}
 		}
 		field = n.formerName(field)

@@ -23,7 +23,7 @@ func (t *thread) bound() {
 	t.feed, t.factor = t.inflow()
 	rows := t.feed.times(t.factor)
 	switch {
-	case len(t.in) == 0:
+	case len(t.in) == 0, n.Reads == steps.First:
 		rows = count{likely: n.Alone, most: n.Alone, exact: n.Alone < sim.Infinite}
 	case n.Fresh:
 		rows = count{likely: sim.Infinite, most: sim.Infinite}

@@ -30,13 +30,15 @@ func (m *model) stream(sets ...[]*channel) []sim.Phase { return m.phases(sim.Dra
 func (m *model) load(sets ...[]*channel) []sim.Phase   { return m.phases(sim.Drain, true, sets...) }
 func (m *model) peek(sets ...[]*channel) []sim.Phase   { return m.phases(sim.One, true, sets...) }
 
-// reading returns the order in which a thread reads. Every order ends by
-// reading all that is left, so that only a cycle can stop a run.
+// reading returns the order in which a thread reads. Every order ends by reading
+// all that is left, or leaves it in a buffer with no bound, so that only a cycle can stop a run.
 func (m *model) reading(t *thread) []sim.Phase {
 	named, others := t.named, t.others
 	var first []sim.Phase
 	switch t.node.Reads {
 	case steps.Union:
+	case steps.First:
+		return m.peek(t.in)
 	case steps.Lookup:
 		first = m.load(named...)
 	case steps.Sequence:

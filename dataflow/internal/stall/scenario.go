@@ -199,7 +199,7 @@ func (m *model) inRate(channels []*channel) (rate float64) {
 
 func (m *model) outRate(t *thread) float64 {
 	n := t.node
-	if len(m.inside(t)) == 0 || n.Fresh && n.Holds {
+	if len(m.inside(t)) == 0 || n.Fresh && n.Holds || n.Reads == steps.First {
 		return 1
 	}
 	rate := m.inRate(t.in)
@@ -231,7 +231,7 @@ func (m *model) buffers(channels []*channel) []*sim.Channel {
 				b.From, b.Written, b.Closed = sim.Outside, min(m.rowsOf(c.rows), m.plenty), true
 			case !m.has(c.to):
 				b.To = sim.Outside
-			case !b.Holds && !c.edge.Spills && !m.unbounded[c.edge]:
+			case !b.Holds && !c.edge.Spills && !c.edge.Unread && !m.unbounded[c.edge]:
 				b.Capacity = c.edge.Size
 			}
 			m.channels[c] = b
@@ -262,7 +262,7 @@ func (m *model) yield(t *thread, y *sim.Yield) {
 	case n.Grouped:
 		y.Lag = 1
 	}
-	if n.Fresh && n.Holds {
+	if n.Fresh && n.Holds || n.Reads == steps.First {
 		y.Own = m.plenty
 	} else if n.Reads.Merges() {
 		y.Own = int64(len(t.named)) // the rows at the heads of its inputs

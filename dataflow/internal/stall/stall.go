@@ -17,7 +17,6 @@ import (
 	"slices"
 
 	"github.com/tablelock/tablelock/dataflow/internal/graph"
-	"github.com/tablelock/tablelock/dataflow/internal/sim"
 	"github.com/tablelock/tablelock/dataflow/internal/steps"
 	"github.com/tablelock/tablelock/dataflow/internal/xmldoc"
 	"github.com/tablelock/tablelock/lockengine"
@@ -93,7 +92,7 @@ func Find(g *graph.Graph, budget *int64) ([]*Stall, error) {
 	if loop != nil {
 		return []*Stall{loop}, nil
 	}
-	if !slices.ContainsFunc(order, func(n *graph.Node) bool { return n.Reads != steps.Union || len(n.Awaits) > 0 }) {
+	if !slices.ContainsFunc(order, mayNeglect) {
 		return nil, nil
 	}
 	threads, err := expand(order)
@@ -105,6 +104,11 @@ func Find(g *graph.Graph, budget *int64) ([]*Stall, error) {
 		t.bound()
 		if s := abandoned(t); s != nil {
 			f.best[s.Reader] = s
+		}
+		for _, c := range t.out {
+			if s := overflow(c); s != nil && f.improves(s) {
+				f.best[s.Reader] = s
+			}
 		}
 	}
 	for _, b := range blocks(threads) {
@@ -120,6 +124,11 @@ func Find(g *graph.Graph, budget *int64) ([]*Stall, error) {
 		return nil, errTooComplex
 	}
 	return stalls, nil
+}
+
+// mayNeglect reports whether a step can leave an input unread.
+func mayNeglect(n *graph.Node) bool {
+	return n.Reads != steps.Union || len(n.Awaits) > 0 || len(n.Unread) > 0
 }
 
 type finder struct {
@@ -228,21 +237,6 @@ func depth(e *graph.Edge) (n int) {
 		n++
 	}
 	return n
-}
-
-// abandoned returns the stall of a step that ends with more rows unread than their hop can hold.
-func abandoned(t *thread) *Stall {
-	if t.node.Reads != steps.Template {
-		return nil
-	}
-	e := t.node.Ordered[0]
-	for _, c := range t.in {
-		if c.edge == e && !e.Spills && c.rows.exact && c.rows.likely > e.Size+1 && c.rows.likely < sim.Infinite {
-			return &Stall{Reader: t.node, Splitter: e.From, Threshold: e.Size + 1, Routed: e, Fixed: c.rows.likely,
-				Cycle: []Wait{{e.From, t.node, Room, e}}, Leg: []*graph.Edge{e}}
-		}
-	}
-	return nil
 }
 
 // sorted puts each step after those that it reads from or waits for. If

@@ -96,6 +96,9 @@ func (t *thread) connect(nr int, copies map[*graph.Node][]*thread) {
 			readers = readers[nr : nr+1]
 		}
 		for _, to := range readers {
+			if slices.Contains(e.To.Unread, e) {
+				to = &thread{node: e.To} // It has no part in what the real one does.
+			}
 			c := &channel{edge: e, from: t, to: to}
 			t.out, to.in = append(t.out, c), append(to.in, c)
 		}

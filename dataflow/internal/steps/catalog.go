@@ -10,6 +10,11 @@ var (
 	filter      = Behaviour{Drops: true, Keeps: true, Targets: []string{"send_true_to", "send_false_to"}}
 )
 
+// source is a step that emits any number of rows of its own.
+func source(switches ...string) Behaviour {
+	return Behaviour{Alone: Unbounded, Fresh: true, Switches: switches, tune: rowLimit}
+}
+
 // catalog holds every known type, by its name in lower case.
 var catalog = index(map[string]Behaviour{
 	// Steps that read their inputs in an order.
@@ -18,20 +23,20 @@ var catalog = index(map[string]Behaviour{
 	"Validator":    {Reads: Lookup, Keeps: true, tune: validator},
 	"UserDefinedJavaClass": {Reads: Lookup, Inputs: []string{"info_steps/info_step/step_name"},
 		Targets: []string{"target_steps/target_step/step_name"}, Alone: Unbounded, UserCode: true, tune: javaClass},
-	"Append":            {Reads: Sequence, Inputs: []string{"head_name", "tail_name"}, Keeps: true},
-	"PrioritizeStreams": {Reads: Sequence, Inputs: []string{"steps/step/name"}, Keeps: true},
+	"Append":            {Reads: Sequence, Inputs: []string{"head_name", "tail_name"}, OnlyNamed: true, Keeps: true},
+	"PrioritizeStreams": {Reads: Sequence, Inputs: []string{"steps/step/name"}, OnlyNamed: true, Keeps: true},
 	"JoinRows":          {Reads: Product, Inputs: []string{"main"}, tune: joinRows},
-	"XMLJoin": {Reads: Template, Holds: true, Limit: 1,
+	"XMLJoin": {Reads: Template, OnlyNamed: true, Holds: true, Limit: 1,
 		Inputs: []string{"targetXMLstep", "targetXmlStep", "targetXmlTransform", "sourceXMLstep", "sourceXmlStep", "sourceXmlTransform"}},
-	"MergeJoin":               {Reads: Join, Inputs: []string{"step1", "step2"}, Keys: []string{"keys_1/key", "keys_2/key"}, tune: join},
-	"MultiwayMergeJoin":       {Reads: Join, tune: multiwayJoin},
-	"MergeRows MergeRowsPlus": {Reads: Compare, Inputs: []string{"reference", "compare"}, Keys: []string{"keys/key"}},
+	"MergeJoin":               {Reads: Join, Inputs: []string{"step1", "step2"}, OnlyNamed: true, Keys: []string{"keys_1/key", "keys_2/key"}, tune: join},
+	"MultiwayMergeJoin":       {Reads: Join, OnlyNamed: true, tune: multiwayJoin},
+	"MergeRows MergeRowsPlus": {Reads: Compare, Inputs: []string{"reference", "compare"}, OnlyNamed: true, Keys: []string{"keys/key"}},
 	"SortedMerge":             {Reads: Interleave, Keys: []string{"fields/field/name"}, Keeps: true},
 	"SortedSchemaMerge":       {Reads: Interleave, Keys: []string{"sort_keys/sort_key/name"}, OtherInputs: []string{"inputs/input/name"}, Keeps: true},
 
 	// Steps that wait for others.
 	"BlockUntilStepsFinish BlockUntilTransformsFinish": {Waits: "steps/step", Keeps: true},
-	"StepsMetrics TransformsMetrics":                   {Waits: "steps/step", tune: metrics},
+	"StepsMetrics TransformsMetrics":                   {Reads: Nothing, Waits: "steps/step", tune: metrics},
 
 	// Steps that keep rows back.
 	"BlockingStep BlockingTransform":           {Holds: true, Keeps: true, tune: blocking},
@@ -69,21 +74,40 @@ var catalog = index(map[string]Behaviour{
 	"SingleThreader":                     {Calls: Separate, Drops: true, Spread: Unbounded},
 	"TRANS JOB PIPELINE WORKFLOW Repeat": {Calls: Separate},
 
-	// Sources.
-	"RowGenerator":            {Constant: "fields/field/name", tune: generator},
-	"RandomCCNumberGenerator": {Alone: Unbounded},
-	"DataGrid":                {tune: dataGrid},
-	"TableInput":              {Alone: Unbounded, Fresh: true, tune: tableInput},
-	"SystemInfo GetVariable RandomValue ExecSQL GetSlaveSequence Rest HTTP HTTPPOST DBProc SSH": {Alone: 1},
-	`TextFileInput TextFileInput2 OldTextFileInput ExcelInput CsvInput ParallelGzipCsvInput XBaseInput`: {
-		Alone: Unbounded, Fresh: true, Holds: true, tune: rowLimit},
-	`AccessInput AvroInput AvroInputNew CassandraInput CubeInput FilesFromResult FixedInput GetFileNames
-	GetFilesRowsCount GetRepositoryNames GetSubFolders GetTableNames getXMLData HBaseInput HadoopFileInputPlugin
-	JsonInput JsonNormalizeInput KafkaConsumer KafkaConsumerInput LDAPInput LDIFInput LoadFileInput MailInput
-	MondrianInput MongoDbInput OlapInput OrcInput ParquetFileInput ParquetInput PipelineLogging PropertyInput
-	RecordsFromStream RowsFromResult RssInput S3CSVINPUT SalesforceInput SapInput SASInput SocketReader Tika
-	WebServiceLookup WorkflowLogging XMLInput XMLInputSax XMLInputStream YamlInput`: {
-		Alone: Unbounded, Fresh: true, tune: rowLimit},
+	// Sources that read their input, if they have one.
+	"TableInput": {Alone: Unbounded, Fresh: true, tune: tableInput},
+	"SystemInfo GetVariable RandomValue GetSlaveSequence Rest HTTP HTTPPOST DBProc": {Alone: 1},
+	"CsvInput ParallelGzipCsvInput": {Alone: Unbounded, Fresh: true, Holds: true, tune: rowLimit},
+	"AvroInput AvroInputNew ParquetFileInput S3CSVINPUT SapInput SASInput WebServiceLookup": source(),
+
+	// Sources that read it only with an option.
+	"ExecSQL": {Alone: 1, Switches: []string{"execute_each_row"}},
+	"SSH":     {Alone: 1, Switches: []string{"dynamicCommandField"}},
+	"TextFileInput TextFileInput2 OldTextFileInput HadoopFileInputPlugin ExcelInput XBaseInput": {
+		Alone: Unbounded, Fresh: true, Holds: true, OnlyNamed: true, Switches: []string{"accept_filenames"}, tune: rowLimit},
+	"AccessInput GetFileNames GetFilesRowsCount LDIFInput PropertyInput": source("filefield"),
+	"getXMLData JsonInput JsonNormalizeInput LoadFileInput YamlInput":    source("IsInFields"),
+	"CassandraInput MongoDbInput":                                        source("execute_for_each_row"),
+	"CubeInput":                                                          source("filename_in_field"),
+	"GetSubFolders":                                                      source("foldername_dynamic"),
+	"GetTableNames":                                                      source("dynamicSchema"),
+	"LDAPInput":                                                          source("dynamicsearch", "dynamicfilter"),
+	"MailInput":                                                          source("usedynamicfolder"),
+	"RssInput":                                                           source("url_in_field"),
+	"Tika":                                                               source("file-in-field"),
+	"VCardInput":                                                         source("accept_filenames"),
+	"XMLInputStream":                                                     {Alone: Unbounded, Fresh: true, tune: xmlStream},
+
+	// Sources that never do.
+	"RowGenerator": {Reads: First, Constant: "fields/field/name", tune: generator},
+	"DataGrid":     {Reads: Nothing, tune: dataGrid},
+	`AwsSqSreader AzureListener BeamBQInput BeamHiveCatalogInput BeamInput BeamKafkaConsume BeamKinesisConsume
+	BeamSubscribe CouchDbInput DataSetInput DataStreamInput FilesFromResult FixedInput GetRepositoryNames
+	GoogleAnalytics GoogleSheetsInput HBaseInput Jms2Consumer JmsConsumer KafkaConsumer KafkaConsumerInput
+	MetadataInput MondrianInput MQTTConsumer ODataInput OlapInput OpenERPObjectInput OrcInput PaloCellInput
+	PaloDimInput ParquetInput PipelineLogging PluginCatalog RandomCCNumberGenerator RecordsFromStream
+	RowsFromResult SalesforceInput ShapeFileReader SocketReader SparkFileInput SparkLakeTableInput SplunkInput
+	TypeExitGoogleAnalyticsInputStep WorkflowLogging XMLInput XMLInputSax`: {Reads: Nothing, Alone: Unbounded, tune: rowLimit},
 
 	// Steps that pass each row on.
 	"Sequence":     {Counter: "valuename"},

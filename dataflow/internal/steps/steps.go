@@ -33,6 +33,10 @@ const (
 	Compare
 	// Interleave advances by key, and passes on every row.
 	Interleave
+	// Nothing never reads a row.
+	Nothing
+	// First waits for one row from any input, drops it, and reads no other.
+	First
 )
 
 // Merges reports whether the keys decide which input is read next.
@@ -55,7 +59,11 @@ const (
 type Behaviour struct {
 	Reads  Reading
 	Inputs []string // paths of the inputs' names, in the order they are read
-	Keys   []string // paths of a merge's key fields, per input; the last serves the rest
+	// OnlyNamed is set if it never reads an input that is not among those.
+	OnlyNamed bool
+	// Switches are the paths of options. Unless one of them is on, it reads Nothing.
+	Switches []string
+	Keys     []string // paths of a merge's key fields, per input; the last serves the rest
 	// KeyLists is set if Keys instead finds one comma-separated list for each input.
 	KeyLists bool
 	Waits    string   // path of the steps that must finish before this one reads
@@ -109,8 +117,12 @@ func Of(step *flow.Step, vars flow.Variables) Behaviour {
 	if !known {
 		return Behaviour{Unknown: true, Alone: Unbounded}
 	}
+	s := settings{step, vars}
 	if b.tune != nil {
-		b.tune(&b, settings{step, vars})
+		b.tune(&b, s)
+	}
+	if len(b.Switches) > 0 && !slices.ContainsFunc(b.Switches, s.on) {
+		b.Reads, b.Inputs = Nothing, nil
 	}
 	return b
 }

@@ -61,7 +61,6 @@ func multiwayJoin(b *Behaviour, s settings) {
 
 func metrics(b *Behaviour, s settings) {
 	b.Alone = s.count("steps/step/name")
-	b.Holds, b.Fresh, b.Limit = true, true, max(b.Alone, 1)
 }
 
 func blocking(b *Behaviour, s settings) {
@@ -95,8 +94,9 @@ func groupBy(b *Behaviour, s settings) {
 }
 
 func reservoir(b *Behaviour, s settings) {
-	if b.Limit, _ = s.number("reservoir_sampling/sample_size"); b.Limit == 0 {
-		b.Holds = false
+	size, _ := s.number("reservoir_sampling/sample_size")
+	if b.Limit, b.Holds = max(size, 0), size > 0; size < 0 {
+		b.Reads = First
 	}
 }
 
@@ -176,10 +176,21 @@ func tableInput(b *Behaviour, s settings) {
 	if b.Holds {
 		rowLimit(b, s)
 	}
-	if s.step.File.Hop {
+	switch {
+	case s.step.File.Hop:
 		b.OtherInputs = []string{"lookup"}
-	} else {
-		b.Reads, b.Inputs = Sequence, []string{"lookup"}
+	case s.count("lookup") == 0:
+		b.Reads, b.Switches = Nothing, []string{"lookup"}
+	default:
+		b.Reads, b.Inputs, b.OnlyNamed = Sequence, []string{"lookup"}, true
+	}
+}
+
+// xmlStream reads all its rows if its file name is that of a field, which a path is taken not to be.
+func xmlStream(b *Behaviour, s settings) {
+	rowLimit(b, s)
+	if !s.on("sourceFromInput") && strings.ContainsAny(s.vars.Expand(s.step.XML.Value("filename")), `/\`) {
+		b.Reads = First
 	}
 }
 
