@@ -16,7 +16,7 @@ import (
 
 // CheckFile checks a file, the sub-flows that it runs, and so for a job its
 // transformations. A sub-flow that cannot be read is no error: it is listed in
-// Notes and in UnknownTables.
+// Unchecked and in UnknownTables.
 func CheckFile(path string, options Options) (*Report, error) {
 	return reportOf(check(path, options.loader(true, nil)))
 }
@@ -105,7 +105,7 @@ func pass(path string, loader *flow.Loader) (*checker, error) {
 }
 
 func newReport(path string) *Report {
-	return &Report{Path: path, Findings: []Finding{}, Tables: []TableUse{}, UnknownTables: []UnknownTable{}, Notes: []string{}}
+	return &Report{Path: path, Findings: []Finding{}, Tables: []TableUse{}, UnknownTables: []UnknownTable{}, Unchecked: []Unchecked{}, Notes: []string{}}
 }
 
 // first reports whether this is the first time that it is given these values.
@@ -115,13 +115,28 @@ func (c *checker) first(values ...any) bool {
 	return !c.seen[key]
 }
 
-func (c *checker) notef(scope *flow.Scope, format string, args ...any) {
-	note := fmt.Sprintf(format, args...)
+// note adds to Notes. It returns what it added, or "" for a repetition.
+func (c *checker) note(scope *flow.Scope, text string) string {
 	if scope.Parent != nil {
-		note = "in " + scope.File.Path + ", " + note
+		text = "in " + scope.File.Path + ", " + text
 	}
-	if c.first(note) {
-		c.report.Notes = append(c.report.Notes, printable(note))
+	if !c.first(text) {
+		return ""
+	}
+	text = printable(text)
+	c.report.Notes = append(c.report.Notes, text)
+	return text
+}
+
+func (c *checker) notef(scope *flow.Scope, format string, args ...any) {
+	if added := c.note(scope, fmt.Sprintf(format, args...)); added != "" {
+		c.report.remarks = append(c.report.remarks, added)
+	}
+}
+
+func (c *checker) uncheckedf(scope *flow.Scope, at Place, format string, args ...any) {
+	if reason := fmt.Sprintf(format, args...); c.note(scope, reason) != "" {
+		c.report.Unchecked = append(c.report.Unchecked, Unchecked{printable(reason), at})
 	}
 }
 
@@ -167,7 +182,7 @@ func (c *checker) call(step *flow.Step, scope *flow.Scope) error {
 }
 
 func (c *checker) unavailable(step *flow.Step, scope *flow.Scope, err error) {
-	c.notef(scope, "the sub-flow of %q is not available and was not checked: %v", step.Name, err)
+	c.uncheckedf(scope, placeOf(step), "the sub-flow of %q is not available and was not checked: %v", step.Name, err)
 	c.listUnknown(UnknownTable{Reason: "its sub-flow is not available: " + err.Error(), Place: placeOf(step)})
 }
 
@@ -195,9 +210,9 @@ func (c *checker) transformation(scope *flow.Scope) error {
 }
 
 func (c *checker) findStalls(g *graph.Graph, scope *flow.Scope) error {
-	engine := scope.Engine
+	engine, whole := scope.Engine, Place{File: scope.File.Path, Line: scope.File.Doc.Root.Line}
 	if engine.Foreign != "" {
-		c.notef(scope, "the run configuration %q uses the %q engine, which is not checked for stalls", engine.Config, engine.Foreign)
+		c.uncheckedf(scope, whole, "the run configuration %q uses the %q engine, which is not checked for stalls", engine.Config, engine.Foreign)
 		return nil
 	}
 	stalls, err := stall.Find(g, &c.budget)
@@ -211,7 +226,7 @@ func (c *checker) findStalls(g *graph.Graph, scope *flow.Scope) error {
 		}
 	}
 	if c.budget < 0 {
-		c.notef(scope, "the flow has too many joined paths to analyse them all; check it again once these stalls are fixed")
+		c.uncheckedf(scope, whole, "the flow has too many joined paths to analyse them all; check it again once these stalls are fixed")
 		return nil
 	}
 	if !engine.Spills {

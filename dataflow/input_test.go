@@ -101,6 +101,8 @@ func TestBadFilesAreRefusedWithTheirLine(t *testing.T) {
 		code          lockengine.Code
 	}{
 		{"", "f.ktr:1: malformed XML: there is no root element", lockengine.Invalid},
+		{"<transformation>\r<step>\r\r\n</order>", "f.ktr:4: malformed XML: this end tag does not match the start tag on line 2", lockengine.Invalid},
+		{"x<?xml version='1.0'?><job/>", "f.ktr:1: malformed XML: there is text outside", lockengine.Invalid},
 		{"<transformation>\n<step>\n</order>", "f.ktr:3: malformed XML: this end tag does not match the start tag on line 2", lockengine.Invalid},
 		{"<transformation>\n<step>", "f.ktr:2: malformed XML: the file ends", lockengine.Invalid},
 		{"\n<?xml version='1.0'?><job/>", "f.ktr:2: malformed XML: the <?xml?> declaration", lockengine.Invalid},
@@ -121,6 +123,29 @@ func TestBadFilesAreRefusedWithTheirLine(t *testing.T) {
 		require.ErrorContains(t, err, c.want)
 		assert.Equal(t, c.code, lockengine.CodeOf(err), c.want)
 		assert.NotContains(t, err.Error(), "hunter2")
+	}
+}
+
+func TestAnotherKindOfFileIsNamedAsSuch(t *testing.T) {
+	for _, content := range []string{
+		"", "id,name\n1,a<b\n", `{"steps": ["a & b"]}`, "PK\x03\x04\x00\xff", "%PDF-1.7\n\xe2\xe3", "\xff\xfeS\x00Q\x00L\x00",
+		"<!DOCTYPE html>\n<html><meta charset=utf-8></html>", "<?xml version='1.0'?><project/>",
+	} {
+		_, err := dataflow.CheckBytes("f.ktr", []byte(content), dataflow.Options{})
+		require.ErrorContains(t, err, "not a Kettle or Hop file", content)
+		assert.Regexp(t, `\.ktr.*\.kjb.*\.hpl.*\.hwf`, err.Error())
+		assert.ErrorIs(t, err, lockengine.Invalid)
+	}
+}
+
+func TestEveryKindOfLineEndGivesTheSameLinesAndFix(t *testing.T) {
+	flow, err := os.ReadFile("testdata/share-of-total.ktr")
+	require.NoError(t, err)
+	want := fixed(t, tree(t, "flow.ktr", string(flow)))
+	for _, end := range []string{"\n", "\r\n", "\r"} {
+		content := strings.ReplaceAll(string(flow), "\n", end)
+		assert.Equal(t, 37, check(t, content).Findings[0].Line, "%q", end)
+		assert.Equal(t, strings.ReplaceAll(want, "\n", end), fixed(t, tree(t, "flow.ktr", content)), "%q", end)
 	}
 }
 

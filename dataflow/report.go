@@ -36,11 +36,25 @@ type Report struct {
 	Tables []TableUse `json:"tables"`
 	// UnknownTables lists the steps that may use tables missing from Tables.
 	UnknownTables []UnknownTable `json:"unknown_tables"`
-	// Notes say what was ignored or could not be read, such as a sub-flow.
+	// Unchecked lists the parts that were not checked for stalls. Unless it is
+	// empty, having no findings does not mean that the flow cannot stall.
+	Unchecked []Unchecked `json:"unchecked"`
+	// Notes say what was ignored or could not be read, the unchecked parts included.
 	Notes []string `json:"notes"`
 
-	panels []*picture.Panel
+	remarks []string
+	panels  []*picture.Panel
 }
+
+// Unchecked is a sub-flow that could not be read, at the step that runs it, or a
+// file that could not be analysed, with no step.
+type Unchecked struct {
+	Reason string `json:"reason"`
+	Place
+}
+
+// Remarks returns the notes that do not repeat an entry of Unchecked.
+func (r *Report) Remarks() []string { return r.remarks }
 
 // Kind is what a finding is about.
 type Kind string

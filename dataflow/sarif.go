@@ -50,12 +50,14 @@ type (
 
 const (
 	ruleUnreadable = "unreadable"
+	ruleUnchecked  = "unchecked"
 	ruleNote       = "note"
 )
 
 // WriteSARIF writes reports as a SARIF 2.1.0 log. Certain stalls and files that
-// could not be checked are errors, and other findings are warnings. A finding
-// that several reports share, as a job and its transformation do, appears once.
+// could not be checked are errors, and other findings and unchecked parts are
+// warnings. A finding that several reports share, as a job and its
+// transformation do, appears once.
 func WriteSARIF(w io.Writer, reports []*Report) error {
 	run := sarifRun{Results: []sarifResult{}}
 	run.Tool.Driver.Name = "tablelock"
@@ -63,7 +65,8 @@ func WriteSARIF(w io.Writer, reports []*Report) error {
 		{string(Deadlock), sarifText{"Steps wait for each other once a hop is full"}},
 		{string(SameTable), sarifText{"One transformation reads and writes the same table"}},
 		{ruleUnreadable, sarifText{"The file could not be checked"}},
-		{ruleNote, sarifText{"Part of the flow was ignored or not available"}},
+		{ruleUnchecked, sarifText{"Part of the flow was not checked"}},
+		{ruleNote, sarifText{"Part of the flow was ignored"}},
 	}
 	seen := map[[2]string]bool{}
 	add := func(rule, level, text, path string, line int) {
@@ -83,7 +86,10 @@ func WriteSARIF(w io.Writer, reports []*Report) error {
 			}
 			add(string(f.Kind), level, f.Explanation, f.File, f.Line)
 		}
-		for _, note := range r.Notes {
+		for _, u := range r.Unchecked {
+			add(ruleUnchecked, "warning", u.Reason, u.File, u.Line)
+		}
+		for _, note := range r.Remarks() {
 			add(ruleNote, "note", note, r.Path, 1)
 		}
 	}

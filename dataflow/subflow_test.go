@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -86,6 +87,24 @@ func TestBytesNeverReachTheDisk(t *testing.T) {
 	config := tree(t, "local.json", runConfig(5, false))
 	_, err = dataflow.CheckBytes("flow.hpl", []byte(hpl(stalling)), dataflow.Options{RunConfig: config})
 	assert.ErrorContains(t, err, "only the one file was given")
+}
+
+func TestWhatWasNotCheckedIsAWarning(t *testing.T) {
+	beam := dataflow.Options{RunConfig: tree(t, "beam.json", `{"engineRunConfiguration": {"BeamDirectPipelineEngine": {}}}`)}
+	for want, report := range map[string]*dataflow.Report{
+		`the sub-flow of "run"`: checkFile(t, tree(t, "job.kjb", kjb("start>run", entry("run", "TRANS", beside("gone.ktr")))), dataflow.Options{}),
+		`the sub-flow of "bad"`: checkFile(t, tree(t, "job.kjb", kjb("start>bad", entry("bad", "JOB", beside("bad.kjb"))), "bad.kjb", "<job>"), dataflow.Options{}),
+		`the sub-flow of "m"`:   check(t, ktr("src>m", source, step("m", "Mapping", beside("sub.ktr")))),
+		`the run configuration`: checkFile(t, tree(t, "flow.hpl", hpl(stalling)), beam),
+	} {
+		require.Len(t, report.Unchecked, 1, want)
+		var text, sarif strings.Builder
+		require.NoError(t, report.WriteText(&text))
+		assert.Regexp(t, `^\S+:\d+: warning: `+want+`.*\n\n$`, text.String())
+		require.NoError(t, dataflow.WriteSARIF(&sarif, []*dataflow.Report{report}))
+		assert.Equal(t, 1, strings.Count(sarif.String(), `"level": `))
+		assert.Contains(t, sarif.String(), `"level": "warning"`)
+	}
 }
 
 func TestJobsReportTheTransformationsThatTheyReach(t *testing.T) {

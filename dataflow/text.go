@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// WriteText writes a report's error, findings and notes for a terminal, and nothing if it has none.
+// WriteText writes a report's error, findings, warnings and notes for a terminal, and nothing if it has none.
 func (r *Report) WriteText(w io.Writer) error {
 	var out strings.Builder
 	if r.Error != nil {
@@ -19,10 +19,13 @@ func (r *Report) WriteText(w io.Writer) error {
 		}
 		fmt.Fprintf(&out, "%s\n  %s\n\n", printable(heading), strings.ReplaceAll(f.Explanation, "\n", "\n  "))
 	}
-	for _, note := range r.Notes {
+	for _, u := range r.Unchecked {
+		fmt.Fprintf(&out, "%s:%d: warning: %s\n", printable(u.File), u.Line, u.Reason)
+	}
+	for _, note := range r.Remarks() {
 		fmt.Fprintf(&out, "%s: note: %s\n", printable(r.Path), note)
 	}
-	if len(r.Notes) > 0 {
+	if len(r.Unchecked)+len(r.Remarks()) > 0 {
 		out.WriteString("\n")
 	}
 	_, err := io.WriteString(w, out.String())

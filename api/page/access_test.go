@@ -144,6 +144,12 @@ func TestCheckingADataflow(t *testing.T) {
 	b.see(".flow svg text")
 	b.accessible()
 
+	job := filepath.Join(t.TempDir(), "job.kjb")
+	require.NoError(t, os.WriteFile(job, []byte("<job><entries><entry><name>load</name><type>TRANS</type></entry></entries></job>"), 0o600))
+	upload(job)
+	b.see("#report .notice.warn", "load", "was not checked")
+	b.lacks("#report .notice.good")
+
 	broken := filepath.Join(t.TempDir(), "broken.ktr")
 	require.NoError(t, os.WriteFile(broken, []byte("<transformation>\n<step></transformation>"), 0o600))
 	upload(broken)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -119,17 +120,17 @@ func (r checkResult) writeText(w io.Writer) {
 	var certain, others, unreadable int
 	// A transformation is checked alone and through each job that runs it.
 	shown := map[[2]string]bool{}
+	repeats := func(file, text string) bool {
+		defer func() { shown[[2]string{file, text}] = true }()
+		return shown[[2]string{file, text}]
+	}
 	for _, file := range r.Files {
 		unseen := *file
-		unseen.Findings = nil
-		for _, finding := range file.Findings {
-			if key := [2]string{finding.File, finding.Explanation}; !shown[key] {
-				shown[key], unseen.Findings = true, append(unseen.Findings, finding)
-			}
-		}
+		unseen.Findings = slices.DeleteFunc(slices.Clone(file.Findings), func(f dataflow.Finding) bool { return repeats(f.File, f.Explanation) })
+		unseen.Unchecked = slices.DeleteFunc(slices.Clone(file.Unchecked), func(u dataflow.Unchecked) bool { return repeats(u.File, u.Reason) })
 		_ = unseen.WriteText(w) // the exit status still tells the result
 		certain += len(unseen.CertainStalls())
-		others += len(unseen.Findings) - len(unseen.CertainStalls())
+		others += len(unseen.Findings) - len(unseen.CertainStalls()) + len(unseen.Unchecked)
 		if file.Error != nil {
 			unreadable++
 		}

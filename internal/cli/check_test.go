@@ -32,7 +32,7 @@ func TestCheckReportsEveryFileAndExitsByTheWorst(t *testing.T) {
 	checkFolder(t)
 	status, out, _ := runCheck(t, "jobs")
 	assert.Equal(t, 0, status)
-	assert.Contains(t, out, "needs a value for ${ETL}")
+	assert.Regexp(t, `nightly.kjb:1: warning: .*needs a value for \$\{ETL}\n\nChecked 1 file: 0 certain stalls, 1 warning.`, out)
 
 	status, out, _ = runCheck(t, ".", "--param", "ETL=../etl")
 	assert.Equal(t, 1, status)

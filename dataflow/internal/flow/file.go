@@ -4,6 +4,8 @@ package flow
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -58,17 +60,15 @@ var formats = map[string]struct {
 	"workflow":       {true, true, "actions/action", "hops/hop"},
 }
 
+const notAFlow = "not a Kettle or Hop file. The kinds that can be checked are a transformation (.ktr), a job (.kjb), a pipeline (.hpl) and a workflow (.hwf)"
+
 // Parse reads a file's content. The root element decides the format, not the name.
 func Parse(path string, content []byte) (*File, error) {
-	doc, err := xmldoc.Parse(content)
+	doc, err := xmldoc.Parse(content, xmldoc.Format{Roots: slices.Collect(maps.Keys(formats)), Otherwise: notAFlow})
 	if err != nil {
 		return nil, err
 	}
-	format, ok := formats[doc.Root.Name]
-	if !ok {
-		return nil, &xmldoc.Error{Code: lockengine.Invalid, Line: doc.Root.Line,
-			Reason: "not a Kettle or Hop file: the root element must be transformation, job, pipeline or workflow"}
-	}
+	format := formats[doc.Root.Name]
 	f := &File{Path: path, Doc: doc, Hop: format.hop, Job: format.job, exact: map[string]*Step{}, folded: map[string]*Step{}}
 	elements := doc.Root.All(format.steps)
 	links := doc.Root.All(format.links)

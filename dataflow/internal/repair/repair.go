@@ -63,8 +63,8 @@ func (r *repair) rename(e *xmldoc.Element) {
 func (r *repair) spaceBefore(e *xmldoc.Element) string {
 	before := r.doc.Text[:e.Outer.Start]
 	space := string(before[len(bytes.TrimRight(before, " \t\r\n")):])
-	i := strings.LastIndex(space, "\n")
-	if i > 0 && space[i-1] == '\r' {
+	i := strings.LastIndexAny(space, "\r\n")
+	if i > 0 && space[i-1:i+1] == "\r\n" {
 		i--
 	}
 	return space[max(i, 0):]
@@ -77,7 +77,7 @@ func (r *repair) insertAfter(neighbour *xmldoc.Element, tag string, children ...
 		inner = r.spaceBefore(neighbour.Children[0])
 	}
 	closing := outer
-	if !strings.Contains(inner, "\n") {
+	if !strings.ContainsAny(inner, "\r\n") {
 		closing = inner
 	}
 	markup := outer + "<" + tag + ">" + inner + strings.Join(children, inner) + closing + "</" + tag + ">"

@@ -102,8 +102,15 @@ func (e *Element) Contains(match func(*Element) bool) bool {
 	return e != nil && (match(e) || slices.ContainsFunc(e.Children, func(c *Element) bool { return c.Contains(match) }))
 }
 
+// Format is the kind of document that is expected.
+type Format struct {
+	Roots []string
+	// Otherwise is the reason given for a file of another kind, whether or not it is XML.
+	Otherwise string
+}
+
 // Parse reads a document. Its error is an *Error.
-func Parse(raw []byte) (*Document, error) {
+func Parse(raw []byte, format Format) (*Document, error) {
 	if len(raw) > MaxBytes {
 		return nil, &Error{Code: lockengine.TooLarge, Reason: fmt.Sprintf("the file is larger than %d MiB", MaxBytes>>20)}
 	}
@@ -111,7 +118,11 @@ func Parse(raw []byte) (*Document, error) {
 	if err := doc.decode(); err != nil {
 		return nil, err
 	}
-	p := parser{decoder: xml.NewDecoder(bytes.NewReader(doc.Text))}
+	// Stray text before a declaration is damage to XML, and is reported as that.
+	if text := bytes.TrimSpace(doc.Text); len(text) > 0 && text[0] != '<' && !bytes.Contains(text, []byte("<?xml")) {
+		return nil, &Error{Code: lockengine.Invalid, Reason: format.Otherwise}
+	}
+	p := parser{format: format, decoder: xml.NewDecoder(bytes.NewReader(withoutBareCR(doc.Text)))}
 	p.decoder.CharsetReader = func(_ string, decoded io.Reader) (io.Reader, error) { return decoded, nil }
 	if err := p.run(); err != nil {
 		return nil, err
@@ -120,7 +131,22 @@ func Parse(raw []byte) (*Document, error) {
 	return doc, nil
 }
 
+// withoutBareCR turns each lone CR into LF, as XML does, because the decoder counts only LF as a line end. No offset moves.
+func withoutBareCR(text []byte) []byte {
+	if bytes.Count(text, []byte("\r")) == bytes.Count(text, []byte("\r\n")) {
+		return text
+	}
+	text = bytes.Clone(text)
+	for i, c := range text {
+		if c == '\r' && !bytes.HasPrefix(text[i:], []byte("\r\n")) {
+			text[i] = '\n'
+		}
+	}
+	return text
+}
+
 type parser struct {
+	format   Format
 	decoder  *xml.Decoder
 	root     *Element
 	open     []*Element
@@ -134,7 +160,7 @@ func (p *parser) run() error {
 		token, err := p.decoder.Token()
 		switch {
 		case errors.Is(err, io.EOF) && p.root == nil:
-			return p.malformed("there is no root element")
+			return p.malformed("there is no root element, so it is " + p.format.Otherwise)
 		case errors.Is(err, io.EOF):
 			return nil
 		case err != nil:
@@ -184,6 +210,8 @@ func (p *parser) start(name string, at Span) error {
 		parent.Children = append(parent.Children, e)
 	case p.root != nil:
 		return p.malformed("there is a second root element")
+	case !slices.Contains(p.format.Roots, name):
+		return &Error{lockengine.Invalid, line, p.format.Otherwise}
 	default:
 		p.root = e
 	}
