@@ -129,7 +129,10 @@ func (w *worker) merge(runs bool) {
 
 func (w *worker) run(n node, done []chan struct{}) {
 	switch n.kind {
-	case "RowGenerator":
+	case "RowGenerator", "DataGrid":
+		if n.kind == "RowGenerator" && len(w.in) > 0 {
+			w.get(0)
+		}
 		for i := range n.number {
 			w.put(row(i))
 		}

@@ -18,6 +18,7 @@ var graphs = flag.Int("graphs", 150, "random graphs for each property")
 var (
 	// Steps whose reads and writes do not depend on values or on timing.
 	determined = []string{"Dummy", "Dummy", "BlockingStep", "GroupBy", "CloneRow", "SampleRows", "StreamLookup", "StreamLookup", "Append", "BlockUntilStepsFinish"}
+	unreading  = append([]string{"RowGenerator", "DataGrid"}, determined...)
 	merging    = append([]string{"MergeJoin", "MergeRows", "MergeJoin", "MergeRows", "union"}, determined...)
 )
 
@@ -37,7 +38,7 @@ func randomSample(seed int, kinds []string) sample {
 		switch n.kind {
 		case "CloneRow":
 			n.number = r.IntN(3)
-		case "SampleRows":
+		case "SampleRows", "RowGenerator", "DataGrid":
 			n.number = 1 + r.IntN(12)
 		case "BlockUntilStepsFinish":
 			n.number = r.IntN(len(s.nodes))
@@ -69,6 +70,8 @@ func (s sample) xml() string {
 		switch n.kind {
 		case "RowGenerator":
 			settings = set("limit", n.number)
+		case "DataGrid":
+			settings = set("data", strings.Repeat(set("line"), n.number))
 		case "Sequence":
 			settings = set("valuename", "id")
 		case "BlockingStep":
@@ -123,6 +126,20 @@ func TestCheckerAgreesWithARealRunAtEveryRowCount(t *testing.T) {
 		require.Equal(t, stalled, len(report.CertainStalls()) > 0, "seed %d: %s\n%s", seed, verdict(report), s.xml())
 	}
 	require.InDelta(t, 0.5, float64(stalling)/float64(*graphs), 0.3, "the samples should be a mix")
+}
+
+func TestWithUnreadHopsNoStallIsMissedAndNoCertainOneIsFalse(t *testing.T) {
+	for seed := range *graphs {
+		s := randomSample(seed, unreading)
+		for _, rows := range []int{1, s.size, s.size + 1, s.size + 2, 2*s.size + 1, 2*s.size + 3, 300} {
+			report, stalled := s.try(t, rows)
+			if stalled {
+				require.NotEmpty(t, report.Findings, "seed %d\n%s", seed, s.xml())
+			} else {
+				require.Empty(t, report.CertainStalls(), "seed %d: %s\n%s", seed, verdict(report), s.xml())
+			}
+		}
+	}
 }
 
 // mergingSample has hops that are larger than the gaps which dealing rows leaves between keys, as any real hop is.
