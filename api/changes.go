@@ -8,6 +8,7 @@ import (
 	"github.com/tablelock/tablelock/internal/auth"
 	"github.com/tablelock/tablelock/internal/change"
 	"github.com/tablelock/tablelock/internal/rest"
+	"github.com/tablelock/tablelock/internal/upload"
 )
 
 // maxWait is the longest that a call waits for a change or job to end.
@@ -127,8 +128,10 @@ func (h *handlers) DryRunMigration(ctx context.Context, r rest.DryRunMigrationRe
 
 func (h *handlers) UploadRows(ctx context.Context, r rest.UploadRowsRequestObject) (rest.UploadRowsResponseObject, error) {
 	c, err := h.ops.Changes.Upload(ctx, caller(ctx), change.Upload{
-		ID: value(r.Params.ID), Table: r.Params.Table, Database: value(r.Params.Database),
-		Format: change.Format(r.Params.Format), Delimiter: value(r.Params.Delimiter),
+		ID: value(r.Params.ID), Table: r.Params.Table, Database: value(r.Params.Database), Size: value(r.Params.ContentLength),
+		Format: upload.Format(r.Params.Format), Delimiter: value(r.Params.Delimiter), Escapes: string(value(r.Params.Escapes)),
+		DateOrder: string(value(r.Params.DateOrder)), DecimalSeparator: value(r.Params.DecimalSeparator),
+		SkipLines: value(r.Params.SkipLines), SkipUnknownColumns: value(r.Params.SkipUnknownColumns),
 	}, r.Body)
 	return rest.UploadRows200JSONResponse{ChangeAnswerJSONResponse: changeAnswer(c)}, err
 }

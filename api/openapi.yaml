@@ -459,15 +459,22 @@ paths:
       tags: [changes]
       summary: Add rows to a table
       description: |
-        The body is streamed to ClickHouse under the lock, and has no size limit. Answers as `submitChange` does, but
-        never with an offer.
+        The body is read under the lock, and may be up to 32 GiB. Each value is stored as written, or the upload fails
+        with its line, column and value. Rows are stored only once all have been checked. Answers as `submitChange`
+        does, but never with an offer.
       x-permission: [edit]
       parameters:
         - $ref: "#/components/parameters/NewID"
         - $ref: "#/components/parameters/Database"
         - {name: table, in: query, required: true, schema: {type: string, maxLength: 4100}, example: dwh.customers}
         - {name: format, in: query, required: true, schema: {type: string, enum: [csv, tsv, jsonl]}, example: csv}
-        - {name: delimiter, in: query, description: "What separates the values of CSV. The default is a comma.", schema: {type: string, maxLength: 1}, x-go-type-skip-optional-pointer: false}
+        - {name: delimiter, in: query, description: "What separates the values of CSV. By default the header decides between comma, semicolon, tab and `|`.", schema: {type: string, maxLength: 1}, x-go-type-skip-optional-pointer: false}
+        - {name: escapes, in: query, description: "For TSV: `backslash` as ClickHouse writes it, or `none` as a spreadsheet does. By default the file decides.", schema: {type: string, enum: [backslash, none]}, x-go-type-skip-optional-pointer: false}
+        - {name: date_order, in: query, description: "How to read dates such as 03/04/2024, which are otherwise refused.", schema: {type: string, enum: [dmy, mdy]}, x-go-type-skip-optional-pointer: false}
+        - {name: decimal_separator, in: query, description: "A point or a comma. Once it is given, numbers may have thousands separators.", schema: {type: string, pattern: "^[.,]$"}, example: ",", x-go-type-skip-optional-pointer: false}
+        - {name: skip_lines, in: query, description: How many lines to ignore at the top of the file., schema: {type: integer, minimum: 0}, x-go-type-skip-optional-pointer: false}
+        - {name: skip_unknown_columns, in: query, description: Ignore the columns that the table does not take., schema: {type: boolean}, x-go-type-skip-optional-pointer: false}
+        - {name: Content-Length, in: header, description: A length over the limit is refused before anything is locked or read., schema: {type: integer, format: int64}, x-go-type-skip-optional-pointer: false}
       requestBody:
         description: The rows. CSV and TSV begin with a line of column names.
         required: true
@@ -1273,7 +1280,8 @@ components:
         statements: {$ref: "#/components/schemas/ChangeStatements"}
         database: {$ref: "#/components/schemas/DatabaseName"}
         skipped: {$ref: "#/components/schemas/SkippedSections"}
-        rows: {type: integer, format: int64, description: What an upload wrote.}
+        rows: {type: integer, format: int64, description: What an upload stored.}
+        notes: {type: array, items: {type: string}, description: What an upload left out. Only the answer to the upload itself has them.}
         workflow: {type: string, description: The workflow that owns its table.}
         job: {type: string, description: "Its job, once it has been queued."}
         offer: {$ref: "#/components/schemas/Offer"}

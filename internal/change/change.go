@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tablelock/tablelock/internal/statement"
+	"github.com/tablelock/tablelock/internal/upload"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -63,8 +64,10 @@ type Change struct {
 	Database string `json:"database,omitempty"`
 	// Skipped are the rollback sections of a migration's file.
 	Skipped []statement.Skipped `json:"skipped,omitempty"`
-	// Rows counts what an upload wrote.
+	// Rows counts what an upload stored.
 	Rows int64 `json:"rows,omitempty"`
+	// Notes say what an upload left out. Only the answer to the upload itself has them.
+	Notes []string `json:"notes,omitempty"`
 	// Workflow is the owning workflow of its table, from tablelock.yaml.
 	Workflow string `json:"workflow,omitempty"`
 	// Job is the id of its job, once it has been queued.
@@ -145,14 +148,11 @@ type File struct {
 	Options
 }
 
-// Format is a format of uploaded rows.
-type Format string
-
-// The formats. CSV and TSV begin with a line of column names.
+// The formats of uploaded rows.
 const (
-	CSV       Format = "csv"
-	TSV       Format = "tsv"
-	JSONLines Format = "jsonl"
+	CSV       = upload.CSV
+	TSV       = upload.TSV
+	JSONLines = upload.JSONLines
 )
 
 // Upload describes rows to add to a table.
@@ -161,9 +161,14 @@ type Upload struct {
 	Table string
 	// Database is as in Submission.
 	Database string
-	Format   Format
-	// Delimiter separates the values of CSV. It is one character, and "," if empty.
-	Delimiter string
+	// Size is the file's length, if that is known before it is read.
+	Size int64
+
+	// The rest are as in upload.Options.
+	Format                                          upload.Format
+	Delimiter, Escapes, DateOrder, DecimalSeparator string
+	SkipLines                                       int
+	SkipUnknownColumns                              bool
 }
 
 // SourceChange gives a configured load another source.

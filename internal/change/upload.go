@@ -1,12 +1,8 @@
 package change
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"io"
-	"net/url"
-	"strings"
 
 	"github.com/google/uuid"
 
@@ -14,12 +10,16 @@ import (
 	"github.com/tablelock/tablelock/internal/locks"
 	"github.com/tablelock/tablelock/internal/statement"
 	"github.com/tablelock/tablelock/internal/turn"
+	"github.com/tablelock/tablelock/internal/upload"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
-// Upload streams rows into a table, from this process, and answers as Submit
+// storedFormat is how fingerprints name each format. Another name would make a repeated id conflict with its stored change.
+var storedFormat = map[upload.Format]string{CSV: "CSVWithNames", TSV: "TSVWithNames", JSONLines: "JSONEachRow"}
+
+// Upload stores a file's rows in a table, from this process, and answers as Submit
 // does. It reads none unless it gets the table, or if the id was used before.
-func (s *Service) Upload(ctx context.Context, p auth.Principal, u Upload, rows io.Reader) (Change, error) {
+func (s *Service) Upload(ctx context.Context, p auth.Principal, u Upload, file io.Reader) (Change, error) {
 	id, err := turn.ID(u.ID)
 	if err != nil {
 		return Change{}, err
@@ -28,83 +28,51 @@ func (s *Service) Upload(ctx context.Context, p auth.Principal, u Upload, rows i
 	if err != nil {
 		return Change{}, err
 	}
-	format, settings, err := u.dialect()
-	if err != nil {
+	options := upload.Options{
+		Format: u.Format, Delimiter: u.Delimiter, Escapes: u.Escapes, DateOrder: u.DateOrder,
+		DecimalSeparator: u.DecimalSeparator, SkipLines: u.SkipLines, SkipUnknownColumns: u.SkipUnknownColumns,
+	}
+	if err := options.Validate(); err != nil {
 		return Change{}, err
 	}
+	if u.Size > upload.MaxBytes {
+		return Change{}, upload.ErrTooLarge
+	}
 	name := table.String()
-	r, fresh, err := s.admit(ctx, p, id, Options{}, []string{string(KindUpload), name, format}, func() (*record, work, error) {
+	r, fresh, err := s.admit(ctx, p, id, Options{}, []string{string(KindUpload), name, storedFormat[u.Format]}, func() (*record, work, error) {
 		return &record{
 			Change:  Change{Kind: KindUpload, Class: statement.NotQueueable, Label: statement.Shorten("Import rows into " + name), Tables: []string{name}},
 			request: lockengine.SchemaChange(name).And(lockengine.Fact(name)), attempt: uuid.NewString(),
 		}, work{}, nil
 	})
+	var result upload.Result
 	if fresh && err == nil {
-		err = s.attempt(ctx, r, func(ctx context.Context, h *locks.Holding, done *progress) (err error) {
-			done.rows, err = u.send(ctx, h, settings, "INSERT INTO "+table.SQL()+" FORMAT "+format, rows)
-			return err
-		})
-		// Only this call has the rows, so nobody else can try again.
-		after, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
-		defer cancel()
-		if err != nil {
-			_ = s.fail(after, failure{ID: id, Cause: turn.Cause(err, lockengine.Interrupted)}) // Otherwise its workflow ends it.
-		}
-		_, _ = s.workflows.Wake(after, id) // So does the sweep.
+		result, err = s.runUpload(ctx, r, upload.Request{Table: table, Options: options, File: file})
 	}
-	return s.answer(ctx, p, r, Options{}, err)
+	c, err := s.answer(ctx, p, r, Options{}, err)
+	c.Notes = result.Notes
+	return c, err
 }
 
-// skipAdvice is ClickHouse's, and an uploader cannot follow it.
-const skipAdvice = "Set the 'input_format_skip_unknown_fields' parameter explicitly to ignore and proceed"
-
-func (u Upload) send(ctx context.Context, h *locks.Holding, settings url.Values, insert string, rows io.Reader) (int64, error) {
-	var delimiter byte
-	if u.Format == CSV {
-		delimiter = cmp.Or(u.Delimiter, ",")[0]
+func (s *Service) runUpload(ctx context.Context, r *record, req upload.Request) (result upload.Result, err error) {
+	// A caller that leaves ends the wait for the lock, but not the work. If it
+	// leaves early its file is cut short, and if it leaves late the insert must finish.
+	running, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	detach := context.AfterFunc(ctx, cancel)
+	defer detach()
+	err = s.attempt(running, r, func(ctx context.Context, h *locks.Holding, done *progress) (err error) {
+		detach()
+		result, err = upload.Store(ctx, h, s.locks.Warehouse(), req)
+		done.rows = result.Rows
+		return err
+	})
+	// Only this call has the rows, so nobody else can try again.
+	after, cancelAfter := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	defer cancelAfter()
+	if err != nil {
+		_ = s.fail(after, failure{ID: r.ID, Cause: turn.Cause(err, lockengine.Interrupted)}) // Otherwise its workflow ends it.
 	}
-	source := newRowReader(rows, delimiter)
-	if _, err := source.text.Peek(1); errors.Is(err, io.EOF) {
-		return 0, lockengine.Errorf(lockengine.Failed, "the file is empty")
-	}
-	written, err := turn.Send(ctx, h, settings, insert, source)
-	if source.invalid.Load() {
-		return 0, lockengine.Errorf(lockengine.Failed, "the file is not UTF-8 text; save it as UTF-8. Of a very large one, the first rows may have been written")
-	}
-	if refusal, ok := errors.AsType[*lockengine.Error](err); ok {
-		refusal.Message = strings.Replace(refusal.Message, skipAdvice,
-			"The first line must name only columns of the table. If they are not separated by commas, give the delimiter", 1)
-	}
-	return written, err
-}
-
-// dialect returns ClickHouse's name for the format, and settings under which a
-// column or value that does not fit is an error instead of being dropped.
-func (u Upload) dialect() (string, url.Values, error) {
-	settings := url.Values{
-		"input_format_skip_unknown_fields": {"0"}, "input_format_with_names_use_header": {"1"},
-		"input_format_allow_errors_num": {"0"}, "input_format_allow_errors_ratio": {"0"},
-	}
-	if u.Format != JSONLines {
-		// Otherwise ClickHouse guesses which of 01/02/2024 is the month, and spreadsheets write both.
-		settings.Set("date_time_input_format", "basic")
-	}
-	switch delimiter := cmp.Or(u.Delimiter, ","); {
-	case len(delimiter) != 1 || delimiter[0] > '~' || u.Delimiter != "" && u.Format != CSV:
-		return "", nil, lockengine.Errorf(lockengine.Invalid, "a delimiter is one ASCII character, and only CSV has one")
-	case u.Format == CSV:
-		settings.Set("format_csv_delimiter", delimiter)
-		settings.Set("input_format_csv_allow_cr_end_of_line", "1")
-		if delimiter == "\t" {
-			settings.Set("input_format_csv_allow_whitespace_or_tab_as_delimiter", "1")
-		}
-		return "CSVWithNames", settings, nil
-	case u.Format == TSV:
-		settings.Set("input_format_tsv_skip_trailing_empty_lines", "1")
-		settings.Set("input_format_tsv_crlf_end_of_line", "1")
-		return "TSVWithNames", settings, nil
-	case u.Format == JSONLines:
-		return "JSONEachRow", settings, nil
-	}
-	return "", nil, lockengine.Errorf(lockengine.Invalid, "unknown format %.40q; the formats are %s, %s and %s", u.Format, CSV, TSV, JSONLines)
+	_, _ = s.workflows.Wake(after, r.ID) // So does the sweep.
+	return result, err
 }

@@ -149,6 +149,42 @@ func (e UploadRowsParamsFormat) Valid() bool {
 	}
 }
 
+// Defines values for UploadRowsParamsEscapes.
+const (
+	UploadRowsParamsEscapesBackslash UploadRowsParamsEscapes = "backslash"
+	UploadRowsParamsEscapesNone      UploadRowsParamsEscapes = "none"
+)
+
+// Valid indicates whether the value is a known member of the UploadRowsParamsEscapes enum.
+func (e UploadRowsParamsEscapes) Valid() bool {
+	switch e {
+	case UploadRowsParamsEscapesBackslash:
+		return true
+	case UploadRowsParamsEscapesNone:
+		return true
+	default:
+		return false
+	}
+}
+
+// Defines values for UploadRowsParamsDateOrder.
+const (
+	UploadRowsParamsDateOrderDmy UploadRowsParamsDateOrder = "dmy"
+	UploadRowsParamsDateOrderMdy UploadRowsParamsDateOrder = "mdy"
+)
+
+// Valid indicates whether the value is a known member of the UploadRowsParamsDateOrder enum.
+func (e UploadRowsParamsDateOrder) Valid() bool {
+	switch e {
+	case UploadRowsParamsDateOrderDmy:
+		return true
+	case UploadRowsParamsDateOrderMdy:
+		return true
+	default:
+		return false
+	}
+}
+
 // AcceptRequest defines model for AcceptRequest.
 type AcceptRequest struct {
 	Deadline Time `json:"deadline,omitempty,omitzero"`
@@ -933,12 +969,36 @@ type UploadRowsParams struct {
 	Table    string                 `form:"table" json:"table"`
 	Format   UploadRowsParamsFormat `form:"format" json:"format"`
 
-	// Delimiter What separates the values of CSV. The default is a comma.
+	// Delimiter What separates the values of CSV. By default the header decides between comma, semicolon, tab and `|`.
 	Delimiter *string `form:"delimiter,omitempty" json:"delimiter,omitempty"`
+
+	// Escapes For TSV: `backslash` as ClickHouse writes it, or `none` as a spreadsheet does. By default the file decides.
+	Escapes *UploadRowsParamsEscapes `form:"escapes,omitempty" json:"escapes,omitempty"`
+
+	// DateOrder How to read dates such as 03/04/2024, which are otherwise refused.
+	DateOrder *UploadRowsParamsDateOrder `form:"date_order,omitempty" json:"date_order,omitempty"`
+
+	// DecimalSeparator A point or a comma. Once it is given, numbers may have thousands separators.
+	DecimalSeparator *string `form:"decimal_separator,omitempty" json:"decimal_separator,omitempty"`
+
+	// SkipLines How many lines to ignore at the top of the file.
+	SkipLines *int `form:"skip_lines,omitempty" json:"skip_lines,omitempty"`
+
+	// SkipUnknownColumns Ignore the columns that the table does not take.
+	SkipUnknownColumns *bool `form:"skip_unknown_columns,omitempty" json:"skip_unknown_columns,omitempty"`
+
+	// ContentLength A length over the limit is refused before anything is locked or read.
+	ContentLength *int64 `json:"Content-Length,omitempty"`
 }
 
 // UploadRowsParamsFormat defines parameters for UploadRows.
 type UploadRowsParamsFormat string
+
+// UploadRowsParamsEscapes defines parameters for UploadRows.
+type UploadRowsParamsEscapes string
+
+// UploadRowsParamsDateOrder defines parameters for UploadRows.
+type UploadRowsParamsDateOrder string
 
 // ListUsersParams defines parameters for ListUsers.
 type ListUsersParams struct {
@@ -1512,8 +1572,9 @@ type ClientInterface interface {
 
 	// UploadRowsWithBody Add rows to a table
 	//
-	// The body is streamed to ClickHouse under the lock, and has no size limit. Answers as `submitChange` does, but
-	// never with an offer.
+	// The body is read under the lock, and may be up to 32 GiB. Each value is stored as written, or the upload fails
+	// with its line, column and value. Rows are stored only once all have been checked. Answers as `submitChange`
+	// does, but never with an offer.
 	//
 	// Takes any type of body and a specified content type.
 	//
@@ -2530,8 +2591,9 @@ func (c *RawClient) RevokeToken(ctx context.Context, id string, reqEditors ...Re
 
 // UploadRowsWithBody Add rows to a table
 //
-// The body is streamed to ClickHouse under the lock, and has no size limit. Answers as `submitChange` does, but
-// never with an offer.
+// The body is read under the lock, and may be up to 32 GiB. Each value is stored as written, or the upload fails
+// with its line, column and value. Rows are stored only once all have been checked. Answers as `submitChange`
+// does, but never with an offer.
 //
 // Takes any type of body and a specified content type.
 //
@@ -4955,6 +5017,66 @@ func NewUploadRowsRequestWithBody(server string, params *UploadRowsParams, conte
 
 		}
 
+		if params.Escapes != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "escapes", *params.Escapes, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.DateOrder != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "date_order", *params.DateOrder, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.DecimalSeparator != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "decimal_separator", *params.DecimalSeparator, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.SkipLines != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "skip_lines", *params.SkipLines, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "integer", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.SkipUnknownColumns != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "skip_unknown_columns", *params.SkipUnknownColumns, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "boolean", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
 		if encoded := queryValues.Encode(); encoded != "" {
 			rawQueryFragments = append(rawQueryFragments, encoded)
 		}
@@ -4967,6 +5089,21 @@ func NewUploadRowsRequestWithBody(server string, params *UploadRowsParams, conte
 	}
 
 	req.Header.Add("Content-Type", contentType)
+
+	if params != nil {
+
+		if params.ContentLength != nil {
+			var headerParam0 string
+
+			headerParam0, err = runtime.StyleParamWithOptions("simple", false, "Content-Length", *params.ContentLength, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationHeader, Type: "integer", Format: "int64"})
+			if err != nil {
+				return nil, err
+			}
+
+			req.Header.Set("Content-Length", headerParam0)
+		}
+
+	}
 
 	return req, nil
 }
@@ -5685,8 +5822,9 @@ type ClientWithResponsesInterface interface {
 
 	// UploadRowsWithBodyWithResponse Add rows to a table
 	//
-	// The body is streamed to ClickHouse under the lock, and has no size limit. Answers as `submitChange` does, but
-	// never with an offer.
+	// The body is read under the lock, and may be up to 32 GiB. Each value is stored as written, or the upload fails
+	// with its line, column and value. Rows are stored only once all have been checked. Answers as `submitChange`
+	// does, but never with an offer.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -7971,8 +8109,9 @@ func (c *ClientWithResponses) RevokeTokenWithResponse(ctx context.Context, id st
 
 // UploadRowsWithBodyWithResponse Add rows to a table
 //
-// The body is streamed to ClickHouse under the lock, and has no size limit. Answers as `submitChange` does, but
-// never with an offer.
+// The body is read under the lock, and may be up to 32 GiB. Each value is stored as written, or the upload fails
+// with its line, column and value. Rows are stored only once all have been checked. Answers as `submitChange`
+// does, but never with an offer.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
@@ -11469,6 +11608,92 @@ func (siw *ServerInterfaceWrapper) UploadRows(w http.ResponseWriter, r *http.Req
 			siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "delimiter", Err: err})
 		}
 		return
+	}
+
+	// ------------- Optional query parameter "escapes" -------------
+
+	err = runtime.BindQueryParameterWithOptions("form", true, false, "escapes", r.URL.Query(), &params.Escapes, runtime.BindQueryParameterOptions{Type: "string", Format: ""})
+	if err != nil {
+		var requiredError *runtime.RequiredParameterError
+		if errors.As(err, &requiredError) {
+			siw.ErrorHandlerFunc(w, r, &RequiredParamError{ParamName: "escapes"})
+		} else {
+			siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "escapes", Err: err})
+		}
+		return
+	}
+
+	// ------------- Optional query parameter "date_order" -------------
+
+	err = runtime.BindQueryParameterWithOptions("form", true, false, "date_order", r.URL.Query(), &params.DateOrder, runtime.BindQueryParameterOptions{Type: "string", Format: ""})
+	if err != nil {
+		var requiredError *runtime.RequiredParameterError
+		if errors.As(err, &requiredError) {
+			siw.ErrorHandlerFunc(w, r, &RequiredParamError{ParamName: "date_order"})
+		} else {
+			siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "date_order", Err: err})
+		}
+		return
+	}
+
+	// ------------- Optional query parameter "decimal_separator" -------------
+
+	err = runtime.BindQueryParameterWithOptions("form", true, false, "decimal_separator", r.URL.Query(), &params.DecimalSeparator, runtime.BindQueryParameterOptions{Type: "string", Format: ""})
+	if err != nil {
+		var requiredError *runtime.RequiredParameterError
+		if errors.As(err, &requiredError) {
+			siw.ErrorHandlerFunc(w, r, &RequiredParamError{ParamName: "decimal_separator"})
+		} else {
+			siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "decimal_separator", Err: err})
+		}
+		return
+	}
+
+	// ------------- Optional query parameter "skip_lines" -------------
+
+	err = runtime.BindQueryParameterWithOptions("form", true, false, "skip_lines", r.URL.Query(), &params.SkipLines, runtime.BindQueryParameterOptions{Type: "integer", Format: ""})
+	if err != nil {
+		var requiredError *runtime.RequiredParameterError
+		if errors.As(err, &requiredError) {
+			siw.ErrorHandlerFunc(w, r, &RequiredParamError{ParamName: "skip_lines"})
+		} else {
+			siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "skip_lines", Err: err})
+		}
+		return
+	}
+
+	// ------------- Optional query parameter "skip_unknown_columns" -------------
+
+	err = runtime.BindQueryParameterWithOptions("form", true, false, "skip_unknown_columns", r.URL.Query(), &params.SkipUnknownColumns, runtime.BindQueryParameterOptions{Type: "boolean", Format: ""})
+	if err != nil {
+		var requiredError *runtime.RequiredParameterError
+		if errors.As(err, &requiredError) {
+			siw.ErrorHandlerFunc(w, r, &RequiredParamError{ParamName: "skip_unknown_columns"})
+		} else {
+			siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "skip_unknown_columns", Err: err})
+		}
+		return
+	}
+
+	headers := r.Header
+
+	// ------------- Optional header parameter "Content-Length" -------------
+	if valueList, found := headers[http.CanonicalHeaderKey("Content-Length")]; found {
+		var ContentLength int64
+		n := len(valueList)
+		if n != 1 {
+			siw.ErrorHandlerFunc(w, r, &TooManyValuesForParamError{ParamName: "Content-Length", Count: n})
+			return
+		}
+
+		err = runtime.BindStyledParameterWithOptions("simple", "Content-Length", valueList[0], &ContentLength, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: "int64"})
+		if err != nil {
+			siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "Content-Length", Err: err})
+			return
+		}
+
+		params.ContentLength = &ContentLength
+
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
