@@ -106,6 +106,8 @@ type table struct {
 	ctx  workflow.Context
 	key  lockengine.LineKey
 	line *lockengine.Line
+	// stamp names the stored state that line is a copy of.
+	stamp string
 }
 
 func (t *table) handle(batches [][]lockengine.Op, suspect bool) error {
@@ -144,7 +146,7 @@ func (t *table) load() error {
 		if err := workflow.ExecuteLocalActivity(t.ctx, wire.LoadActivity, t.key).Get(t.ctx, &loaded); err != nil {
 			return err
 		}
-		if t.line = loaded.Line; len(loaded.Pending) == 0 {
+		if t.line, t.stamp = loaded.Line, loaded.Stamp; len(loaded.Pending) == 0 {
 			return nil
 		}
 		if accepted, err := t.decide(loaded.Pending); accepted || err != nil {
@@ -155,7 +157,7 @@ func (t *table) load() error {
 
 // decide applies a batch and publishes the result. If that is not accepted, the line in memory is wrong.
 func (t *table) decide(ops []lockengine.Op) (accepted bool, err error) {
-	d := wire.Decision{Line: t.key, From: t.line.Version, Ops: ops}
+	d := wire.Decision{Line: t.key, From: t.line.Version, Stamp: t.stamp, Ops: ops}
 	for _, op := range ops {
 		d.Events = append(d.Events, t.line.Apply(op)...)
 	}
@@ -164,6 +166,7 @@ func (t *table) decide(ops []lockengine.Op) (accepted bool, err error) {
 	if err := workflow.ExecuteLocalActivity(t.ctx, wire.PublishActivity, d).Get(t.ctx, &result); err != nil {
 		return false, err
 	}
+	t.stamp = result.Stamp
 	for _, lease := range result.Holding {
 		t.line.SetStatus(lease, lockengine.Status{Phase: lockengine.PhaseHeld, Since: result.At})
 	}

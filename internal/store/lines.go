@@ -14,20 +14,21 @@ import (
 
 // storedLine is a line as published, with everything in its outbox.
 type storedLine struct {
-	Line *lockengine.Line
+	Line  *lockengine.Line
+	stamp string
 	// inFlight are numbered. queued follow them, in the order they will most likely get.
 	inFlight, queued []lockengine.Op
 }
 
 // linesSQL reads lines, entries and outbox in one snapshot. $2 narrows the entries to one lease.
 const linesSQL = `
-	SELECT hash, 0 AS sort, applied AS n, token, NULL::jsonb, NULL::jsonb, '', NULL::timestamptz, NULL::jsonb, '' FROM tablelock.lines WHERE hash = ANY($1)
+	SELECT hash, 0 AS sort, applied AS n, token, NULL::jsonb, NULL::jsonb, '', NULL::timestamptz, NULL::jsonb, '', stamp FROM tablelock.lines WHERE hash = ANY($1)
 	UNION ALL
 	SELECT e.line, 1, 0, 0, e.entry, NULL, coalesce(l.state, 'ended'), l.granted_at, l.blocked,
-		coalesce(CASE l.state WHEN 'held' THEN l.waits->0->>'message' END, '')
+		coalesce(CASE l.state WHEN 'held' THEN l.waits->0->>'message' END, ''), ''
 	FROM tablelock.entries e LEFT JOIN tablelock.leases l ON l.id = e.lease WHERE e.line = ANY($1) AND $2 IN ('', e.lease)
 	UNION ALL
-	SELECT line, CASE WHEN seq IS NULL THEN 3 ELSE 2 END, coalesce(seq, id), 0, NULL, op, '', NULL, NULL, '' FROM tablelock.outbox WHERE line = ANY($1) AND $2 = ''
+	SELECT line, CASE WHEN seq IS NULL THEN 3 ELSE 2 END, coalesce(seq, id), 0, NULL, op, '', NULL, NULL, '', '' FROM tablelock.outbox WHERE line = ANY($1) AND $2 = ''
 	ORDER BY sort, n`
 
 func readLines(ctx context.Context, q querier, keys []lockengine.LineKey, onlyLease string) ([]*storedLine, error) {
@@ -45,22 +46,22 @@ func readLines(ctx context.Context, q querier, keys []lockengine.LineKey, onlyLe
 	defer rows.Close()
 	for rows.Next() {
 		var (
-			hash      [16]byte
-			sort      int
-			n, token  uint64
-			entry     *lockengine.Entry
-			op        *lockengine.Op
-			state     State
-			grantedAt *time.Time
-			blocked   *lockengine.Reason
-			note      string
+			hash        [16]byte
+			sort        int
+			n, token    uint64
+			entry       *lockengine.Entry
+			op          *lockengine.Op
+			state       State
+			grantedAt   *time.Time
+			blocked     *lockengine.Reason
+			note, stamp string
 		)
-		if err := rows.Scan(&hash, &sort, &n, &token, &entry, &op, &state, &grantedAt, &blocked, &note); err != nil {
+		if err := rows.Scan(&hash, &sort, &n, &token, &entry, &op, &state, &grantedAt, &blocked, &note, &stamp); err != nil {
 			return nil, err
 		}
 		switch s := byHash[hash]; {
 		case sort == 0:
-			s.Line.Version, s.Line.Token = n, token
+			s.Line.Version, s.Line.Token, s.stamp = n, token, stamp
 		case sort == 2:
 			op.Seq = n
 			s.inFlight = append(s.inFlight, *op)
@@ -95,7 +96,7 @@ func (s *Store) Load(ctx context.Context, key lockengine.LineKey) (wire.Loaded, 
 	for _, holder := range lines[0].Line.Holders {
 		holder.Status.Note = "" // The workflow would not hear when it no longer applies.
 	}
-	return wire.Loaded{Line: lines[0].Line, Pending: lines[0].inFlight}, nil
+	return wire.Loaded{Line: lines[0].Line, Pending: lines[0].inFlight, Stamp: lines[0].stamp}, nil
 }
 
 // Lines returns distinct lines as they will be once their outboxes are applied.

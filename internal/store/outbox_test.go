@@ -24,10 +24,11 @@ func TestMain(m *testing.M) { teststack.Main(m) }
 // sweep, so an operation that the protocol strands stays stranded.
 type desk struct {
 	*Store
-	t    *testing.T
-	key  le.LineKey
-	out  chan Outgoing
-	line *le.Line
+	t     *testing.T
+	key   le.LineKey
+	out   chan Outgoing
+	line  *le.Line
+	stamp string
 }
 
 func newDesk(t *testing.T) *desk {
@@ -61,7 +62,7 @@ func (d *desk) deliver(ctx context.Context, out Outgoing) (err error) {
 	if err != nil || len(out.Ops) == 0 || out.Ops[0].Seq <= d.line.Version {
 		return err
 	}
-	decision := wire.Decision{Line: d.key, From: d.line.Version, Ops: out.Ops}
+	decision := wire.Decision{Line: d.key, From: d.line.Version, Stamp: d.stamp, Ops: out.Ops}
 	for _, op := range out.Ops {
 		decision.Events = append(decision.Events, d.line.Apply(op)...)
 	}
@@ -70,6 +71,7 @@ func (d *desk) deliver(ctx context.Context, out Outgoing) (err error) {
 	if result.Rejected {
 		return errRejected
 	}
+	d.stamp = result.Stamp
 	return err
 }
 

@@ -3,6 +3,7 @@ package store
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"maps"
@@ -20,10 +21,11 @@ var errRejected = lockengine.Errorf(lockengine.Conflict, "the decision does not 
 // Publish stores a lock workflow's decision, moves its leases on, and numbers
 // the line's next batch.
 //
-// It accepts only a decision that starts from the stored version and applies
-// exactly the batch in flight. The engine is deterministic, so any run that
-// passes has decided the same. A run that was reset or replaced, a local activity
-// that ran twice and a forged signal all fail here, and change nothing.
+// It accepts only a decision that starts from the stored version and stamp, and
+// applies exactly the batch in flight. The engine is deterministic, so any run that
+// passes has decided the same. A run that was reset or replaced, or that remembers
+// commits which PostgreSQL has lost, a local activity that ran twice and a forged
+// signal all fail here, and change nothing.
 func (s *Store) Publish(ctx context.Context, d wire.Decision) (result wire.Published, err error) {
 	answers := make(map[string]lockengine.Event)
 	for _, e := range d.Events {
@@ -44,7 +46,7 @@ func (s *Store) Publish(ctx context.Context, d wire.Decision) (result wire.Publi
 		// It holds the line's row, so its own numbering is a Take.
 		t.outgoing[d.Line] = &Outgoing{Line: d.Line, seenTo: true}
 		t.writeEntries(d)
-		result = wire.Published{}
+		result = wire.Published{Stamp: batch.stamp}
 		for _, l := range leases {
 			if err := t.advance(ctx, l, answers[l.ID], batch.id, &result); err != nil {
 				return err
@@ -60,16 +62,19 @@ func (s *Store) Publish(ctx context.Context, d wire.Decision) (result wire.Publi
 
 // consumed is the batch that was in flight.
 type consumed struct {
-	// current means that the line was at the decision's version.
+	// current means that the line was in the state that the decision started from.
 	current bool
-	id      BatchID
-	ops     []lockengine.Op
+	// stamp is the line's new one.
+	stamp string
+	id    BatchID
+	ops   []lockengine.Op
 }
 
 // consume queues the statements that advance the line's version and delete its batch from the outbox.
 func (t *txn) consume(d wire.Decision) *consumed {
-	hash, c := lineHash(d.Line), new(consumed)
-	t.queued.Queue(`UPDATE tablelock.lines SET applied = numbered, token = $3 WHERE hash = $1 AND applied = $2`, hash, d.From, d.Token).
+	hash, c := lineHash(d.Line), &consumed{stamp: rand.Text()}
+	t.queued.Queue(`UPDATE tablelock.lines SET applied = numbered, token = $3, stamp = $5 WHERE hash = $1 AND applied = $2 AND stamp = $4`,
+		hash, d.From, d.Token, d.Stamp, c.stamp).
 		Exec(func(tag pgconn.CommandTag) error {
 			c.current = tag.RowsAffected() == 1
 			return nil

@@ -74,6 +74,9 @@ type Batch struct {
 type Loaded struct {
 	Line    *lockengine.Line `json:"line"`
 	Pending []lockengine.Op  `json:"pending,omitempty"`
+	// Stamp is new with each publish. A version alone does not tell one state from
+	// another: a database that lost its last commits counts the same versions again.
+	Stamp string `json:"stamp,omitempty"`
 }
 
 // Decision is what a lock workflow made of one batch.
@@ -83,6 +86,8 @@ type Decision struct {
 	From, Token uint64
 	Ops         []lockengine.Op
 	Events      []lockengine.Event
+	// Stamp is that of the state which it started from.
+	Stamp string `json:",omitempty"`
 }
 
 // Published is the store's answer to a Decision.
@@ -93,4 +98,6 @@ type Published struct {
 	// Holding are the leases that now have all their tables, since At.
 	Holding []string  `json:"holding,omitempty"`
 	At      time.Time `json:"at,omitzero"`
+	// Stamp is that of the state which was stored.
+	Stamp string `json:"stamp,omitempty"`
 }
