@@ -41,7 +41,8 @@ type writes struct {
 
 // writesSQL takes the written table from the privileges that a statement used,
 // since the column tables mixes it with those that were read. A statement that
-// failed while running may have written too. Its arguments are the managed
+// failed while running may have written too. Creating a view or a Buffer table
+// checks the right to insert into its target, which counts only if rows were written. Its arguments are the managed
 // tables, the microsecond from which each has been, and the seconds to look back.
 const writesSQL = `
 	SELECT written, user, if(client_name != '', client_name, http_user_agent) AS client,
@@ -49,7 +50,8 @@ const writesSQL = `
 		formatDateTime(max(event_time), '%%FT%%TZ', 'UTC') AS last, argMax(query_id, event_time_microseconds) AS last_id
 	FROM system.query_log
 	ARRAY JOIN arrayDistinct(arrayMap(p -> replaceAll(extract(p, ' ON (.*)$'), char(96), ''),
-		arrayFilter(p -> match(p, '(^|, )(INSERT|ALTER|TRUNCATE|OPTIMIZE|CREATE|DROP)'), used_privileges))) AS written
+		arrayFilter(p -> match(p, '(^|, )(ALTER|TRUNCATE|OPTIMIZE|CREATE|DROP)')
+			OR match(p, '(^|, )INSERT') AND (query_kind != 'Create' OR written_rows > 0), used_privileges))) AS written
 	WHERE type IN ('QueryFinish', 'ExceptionWhileProcessing') AND is_initial_query
 		AND query_kind IN ('Insert', 'Alter', 'Update', 'Delete', 'Drop', 'Rename', 'Create', 'Optimize')
 		AND transform(written, [%s], CAST([%s], 'Array(Int64)'), toInt64(9223372036854775807)) <= toUnixTimestamp64Micro(event_time_microseconds)
