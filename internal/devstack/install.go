@@ -154,6 +154,13 @@ func NPM(ctx context.Context, progress io.Writer, name string, packages ...strin
 	})
 }
 
+// GoProgram returns a folder with the command at "package@version", built with these tags on first use.
+func GoProgram(ctx context.Context, progress io.Writer, name, command, tags string) (string, error) {
+	return install(ctx, progress, keyed(name, []string{command, tags}), func(in installation) error {
+		return in.run(ctx, "env", "GOBIN="+in.dir, "go", "install", "-tags", tags, command)
+	})
+}
+
 // keyed gives each list of packages a folder of its own.
 func keyed(name string, packages []string) string {
 	sum := sha256.Sum256([]byte(strings.Join(packages, "\n")))

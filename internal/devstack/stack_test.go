@@ -111,3 +111,14 @@ func TestAServiceThatDiesIsReported(t *testing.T) {
 	require.NoError(t, s.ClickHouse[0].running.signal(syscall.SIGKILL))
 	require.ErrorContains(t, <-s.Died(), "ClickHouse stopped by itself")
 }
+
+// clickhouse-connect reads whatever follows the port as a database, even a lone slash.
+func TestClickHousesAddressEndsAtItsPort(t *testing.T) {
+	t.Parallel()
+	opts := empty("")
+	opts.NoClickHouse = false
+	s, err := Start(t.Context(), opts)
+	require.NoError(t, err)
+	defer s.Close()
+	assert.Regexp(t, `:\d+$`, s.ClickHouseNodes[0].URL)
+}
