@@ -62,6 +62,18 @@ func TestQueuedChangeIsApplied(t *testing.T) {
 	b.editorHolds(unsent)
 }
 
+func TestTheEditorSkipsARollbackSection(t *testing.T) {
+	w := start(t, calm())
+	b := w.open(w.AdminToken, "/table?name="+w.table("sales"))
+	const rollback = "-- +goose Down\nALTER TABLE sales DROP COLUMN note;"
+	b.apply("-- +goose Up\nALTER TABLE sales ADD COLUMN note String;\n" + rollback)
+	b.see("#editor-result", "Applied 1 statement. Skipped the rollback section after “-- +goose Down”.")
+	b.editorHolds(rollback)
+	b.click("#apply")
+	b.see("main", "which is never run")
+	b.see("#columns", "note String")
+}
+
 func TestQueuedChangeFailsOrIsCancelled(t *testing.T) {
 	w := start(t, calm())
 	sales := w.table("sales")

@@ -6,21 +6,19 @@ import (
 	"slices"
 
 	"github.com/tablelock/tablelock/internal/auth"
+	"github.com/tablelock/tablelock/internal/statement"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
-// authorize checks a person's rights to a change, and notes them in it.
+// authorize checks a person's rights to a change, and notes them in it. A user's
+// worker has no areas, and checks those that were noted.
 func (a *applier) authorize(ctx context.Context, p auth.Principal, r *record) error {
 	if a.config != nil {
-		reached, err := a.reached(ctx, r.request)
+		tables, err := a.reached(ctx, r)
 		if err != nil {
 			return err
 		}
-		for _, name := range slices.Concat(r.Tables, r.Reads, reached) {
-			table, err := lockengine.ParseCanonical(name)
-			if err != nil {
-				return err
-			}
+		for _, table := range tables {
 			permission, err := p.RequireTable(a.config, table)
 			if err != nil {
 				return err
@@ -36,24 +34,68 @@ func (a *applier) authorize(ctx context.Context, p auth.Principal, r *record) er
 	return nil
 }
 
-// reached returns the tables that a change's inserts write, through views too.
-func (a *applier) reached(ctx context.Context, request lockengine.Request) ([]string, error) {
-	request.Locks = slices.DeleteFunc(slices.Clone(request.Locks), func(l lockengine.Lock) bool { return l.Kind != lockengine.KindFact })
-	if len(request.Locks) == 0 {
-		return nil, nil
+// reached returns the tables that a change names, and those that it reads or writes through them.
+func (a *applier) reached(ctx context.Context, r *record) ([]lockengine.Table, error) {
+	// A table that is only mentioned counts as read: the view or dictionary that names it will read it.
+	reads, writes := lockengine.Read(r.Reads...), lockengine.Request{}
+	for _, lock := range r.request.Locks {
+		switch {
+		case lock.Kind == lockengine.KindRead:
+			reads.Locks = append(reads.Locks, lock)
+		// A schema-change lock also follows views that get no rows from the change. SQL that sends any has a fact lock.
+		case !r.request.NoViews && lock.Kind != lockengine.KindSchemaChange:
+			writes.Locks = append(writes.Locks, lock)
+		}
 	}
-	resources, err := a.locks.Resolve(ctx, request)
-	var tables []string
-	for _, resource := range resources {
-		tables = append(tables, resource.Table)
+	all := slices.Concat(r.Tables, r.Reads)
+	for _, request := range []lockengine.Request{reads, writes} {
+		if len(request.Locks) == 0 {
+			continue
+		}
+		resources, err := a.locks.Resolve(ctx, request)
+		if err != nil {
+			return nil, err
+		}
+		for _, resource := range resources {
+			all = append(all, resource.Table)
+		}
 	}
-	return tables, err
+	tables, err := parseAll(all)
+	return slices.DeleteFunc(tables, statement.IsGenerator), err
 }
 
-// reauthorize checks the submitter's rights as they are now.
-func (a *applier) reauthorize(ctx context.Context, r *record) error {
-	if r.Person == "" {
+func parseAll(names []string) ([]lockengine.Table, error) {
+	tables := make([]lockengine.Table, len(names))
+	for i, name := range names {
+		var err error
+		if tables[i], err = lockengine.ParseCanonical(name); err != nil {
+			return nil, err
+		}
+	}
+	return tables, nil
+}
+
+// stillDirect refuses SQL whose locks follow no table, if one of its tables was
+// replaced while it waited by one that passes changes on.
+func (a *applier) stillDirect(ctx context.Context, r *record) error {
+	if !r.request.NoViews || len(r.Statements) == 0 || slices.Contains(r.needs, auth.Admin) {
 		return nil
+	}
+	tables, err := parseAll(r.Tables)
+	if err != nil {
+		return err
+	}
+	t, found, err := statement.Classifier{ClickHouse: a.locks.ClickHouse()}.Forwarder(ctx, tables)
+	if found {
+		return lockengine.Errorf(lockengine.Conflict, "while it waited, %s came to stand for another table, which it has not locked", t)
+	}
+	return err
+}
+
+// reauthorize checks that the submitter's rights, as they are now, cover what the change now reaches.
+func (a *applier) reauthorize(ctx context.Context, r *record) error {
+	if err := a.stillDirect(ctx, r); err != nil || r.Person == "" {
+		return err
 	}
 	p, err := auth.New(a.store.Pool()).Lookup(ctx, r.Person, auth.API)
 	if err == nil {

@@ -43,8 +43,8 @@ func (a *analysis) alter(verb string, ts tokens) error {
 		commentsOnly = commentsOnly && isComment(command)
 		query = query || command.starts("MODIFY QUERY")
 	}
-	if len(labels) == 0 || len(rest) > 0 && !rest.starts("SETTINGS") {
-		return unsupported("this form of ALTER TABLE is not known to tablelock; leave out anything after its commands but SETTINGS")
+	if rest = skipFormat(rest); len(labels) == 0 || len(rest) > 0 && !rest.starts("SETTINGS") {
+		return unsupported("this form of ALTER TABLE is not known to tablelock; leave out anything after its commands but FORMAT and SETTINGS")
 	}
 	a.label += " " + strings.Join(labels, ", ")
 	if commentsOnly {

@@ -1,7 +1,6 @@
 package statement
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 
@@ -24,11 +23,25 @@ func (a *analysis) createTable(verb string, ts tokens) error {
 		if a.mentions = append(a.mentions, model); rest.has("CLONE AS") {
 			a.reads = append(a.reads, model)
 		}
+		if !rest.has("ENGINE") {
+			a.models = append(a.models, model)
+		}
+	}
+	if a.selects && len(a.links.behind) > 0 {
+		a.class = NotQueueable
+		a.fillBehind()
 	}
 	if len(distinct(a.reads, a.writes)) > 0 && (rest.has("CLONE AS") || a.selects) {
 		a.class = NotQueueable
 	}
 	return nil
+}
+
+// fillBehind locks the tables behind the one that is created, because it gets rows at once.
+func (a *analysis) fillBehind() {
+	for _, t := range a.links.behind {
+		a.extra = a.extra.And(lockengine.SchemaChange(t.String()), lockengine.Fact(t.String()))
+	}
 }
 
 // createView locks only the view: its query reads nothing until someone selects from it.
@@ -40,7 +53,7 @@ func (a *analysis) createView(verb string, ts tokens) error {
 		return err
 	}
 	found, err := a.tablesIn(a.whole)
-	a.mentions = append(a.mentions, found...)
+	a.mentions, a.links.sources = append(a.mentions, found...), found
 	return err
 }
 
@@ -62,21 +75,25 @@ func (a *analysis) createMaterializedView(verb string, ts tokens) error {
 		if err != nil {
 			return err
 		}
-		a.feeds = append(a.feeds, target)
-		// These two write to the target at once. Any other view does so only
-		// during an insert into its source, whose lock covers the target.
-		if a.mentions = append(a.mentions, target); rest.has("POPULATE") || head.has("REFRESH") {
-			a.extra = a.extra.And(lockengine.SchemaChange(target.String()), lockengine.Fact(target.String()))
-		}
+		a.mentions, a.links.behind = append(a.mentions, target), append(a.links.behind, target)
 	}
-	return a.viewSources()
+	if err := a.viewSources(); err != nil {
+		return err
+	}
+	// These two run their query at once. Any other view does so only during
+	// an insert into its source, whose lock covers the target.
+	if rest.has("POPULATE") || head.has("REFRESH") {
+		a.reads = append(a.reads, a.links.sources...)
+		a.fillBehind()
+	}
+	return nil
 }
 
 // viewSources locks a materialized view's sources outright. A load that ran
 // meanwhile would reach the view with only some of its rows, and without a lock on its target.
 func (a *analysis) viewSources() error {
 	found, err := a.tablesIn(a.whole)
-	a.mentions = append(a.mentions, found...)
+	a.mentions, a.links.sources = append(a.mentions, found...), found
 	for _, t := range distinct(found, nil) {
 		a.extra = a.extra.And(lockengine.SchemaChange(t.String()))
 	}
@@ -115,7 +132,7 @@ func (w *walk) engine(n *node) error {
 // behind reads an engine's database and table arguments.
 func (w *walk) behind(engine string, args []*node) error {
 	if len(args) == 1 {
-		return w.named("the engine "+engine, args)
+		return w.aliasOf(engine, args)
 	}
 	var parts []string
 	for _, arg := range args[:min(2, len(args))] {
@@ -131,79 +148,24 @@ func (w *walk) behind(engine string, args []*node) error {
 	case len(parts) < 2 || parts[0] == "" && parts[1] != "":
 		return unsupported("the engine %s must name its database and table outright", engine)
 	case parts[1] != "":
-		w.mentions = append(w.mentions, lockengine.Table{Database: parts[0], Name: parts[1]})
+		w.standsBefore(lockengine.Table{Database: parts[0], Name: parts[1]})
 	}
 	return nil
 }
 
-func (a *analysis) createDictionary(verb string, ts tokens) error {
-	a.class = NotQueueable
-	rest, err := a.subject(verb, ts)
-	if err != nil {
-		return err
+// aliasOf reads an engine's only argument. Without a database, it is in that of the new table.
+func (w *walk) aliasOf(engine string, args []*node) error {
+	parts := w.nameIn(args)
+	if len(parts) == 1 {
+		parts = []string{w.writes[0].Database, parts[0]}
 	}
-	found, err := a.tablesIn(a.whole)
-	if err != nil {
-		return err
+	if len(parts) != 2 || parts[0] == "" || parts[1] == "" {
+		return unsupported("the engine %s must name its database and table outright", engine)
 	}
-	a.mentions = append(a.mentions, found...)
-	for i := 0; i < len(rest); i++ {
-		switch {
-		case rest[i:].starts("SOURCE ("):
-			err = a.source(rest.inside(i + 1))
-		case rest[i:].starts("LAYOUT (") && rest.inside(i+1).inside(1).has("PATH"):
-			err = a.outside("dictionary layout", strings.ToLower(rest[i+2].raw))
-		case rest[i].is("("):
-			i = rest.closing(i)
-		}
-		if err != nil {
-			return err
-		}
-	}
+	w.standsBefore(lockengine.Table{Database: parts[0], Name: parts[1]})
 	return nil
 }
 
-// source checks what stands inside a dictionary's SOURCE(…).
-func (a *analysis) source(ts tokens) error {
-	name := strings.ToLower(ts.get(0).value())
-	if name == "null" {
-		return nil
-	}
-	if name != "clickhouse" {
-		return a.outside("dictionary source", name)
-	}
-	given := map[string]string{}
-	for pairs := ts.inside(1); len(pairs) > 0; pairs = pairs[2:] {
-		key := strings.ToLower(pairs[0].raw)
-		if _, twice := given[key]; twice || len(pairs) < 2 || pairs[1].kind == symbol || pairs.get(2).kind == symbol {
-			return unsupported("the dictionary source must give %s once, as a plain value", strings.ToUpper(key))
-		}
-		given[key] = pairs[1].value()
-	}
-	if given["host"]+given["port"]+given["name"] != "" {
-		// The host may well be this server, so its tables are checked all the same.
-		if err := a.outside("dictionary source", name); err != nil {
-			return err
-		}
-	}
-	database := cmp.Or(given["db"], given["database"])
-	if given["table"] != "" {
-		a.mentions = append(a.mentions, lockengine.Table{Database: cmp.Or(database, a.writes[0].Database), Name: given["table"]})
-	}
-	a.scope = ""
-	for _, key := range []string{"query", "invalidate_query", "where", "update_field"} {
-		sql := given[key]
-		if sql == "" {
-			continue
-		}
-		if !strings.HasSuffix(key, "query") {
-			sql = "SELECT 1 WHERE " + sql
-		}
-		found, err := a.tablesInSelect(sql)
-		if err != nil {
-			return err
-		}
-		a.mentions = append(a.mentions, found...)
-	}
-	return nil
+func (a *analysis) standsBefore(t lockengine.Table) {
+	a.mentions, a.links.behind = append(a.mentions, t), append(a.links.behind, t)
 }

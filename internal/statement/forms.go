@@ -89,6 +89,14 @@ func skip(ts tokens, optional ...string) tokens {
 	return ts
 }
 
+// skipFormat passes over the FORMAT that a client may add to any statement. A change has no output for it.
+func skipFormat(ts tokens) tokens {
+	if ts.starts("FORMAT") && len(ts) > 1 {
+		return ts[2:]
+	}
+	return ts
+}
+
 func skipCluster(ts tokens) tokens {
 	if ts.starts("ON CLUSTER") && len(ts) > 2 {
 		return ts[3:]
@@ -143,6 +151,7 @@ func (a *analysis) drop(verb string, ts tokens) error {
 		rest, err := a.write(ts)
 		if err != nil || !rest.starts(",") {
 			a.labelAll(verb)
+			a.links.attachesUnknown = verb == "UNDROP TABLE"
 			return err
 		}
 		ts = rest[1:]
@@ -151,7 +160,7 @@ func (a *analysis) drop(verb string, ts tokens) error {
 
 func (a *analysis) attach(verb string, ts tokens) error {
 	rest, err := a.subject(verb, ts)
-	if err == nil && len(rest) > 0 {
+	if a.links.attachesUnknown = true; err == nil && len(skipFormat(rest)) > 0 {
 		return unsupported("ATTACH can only bring back a detached table; use CREATE for a new one")
 	}
 	return err
@@ -168,6 +177,7 @@ func (a *analysis) rename(verb string, ts tokens) error {
 		a.label += " " + a.writes[len(a.writes)-1].String()
 		if !rest.get(0).is("TO", "AND", ",") {
 			a.label = strings.ReplaceAll(a.label, " ,", ",")
+			a.links.sources, a.links.renamed = a.writes, a.writes
 			return nil
 		}
 		a.label, ts = a.label+" "+rest[0].raw, rest[1:]

@@ -40,25 +40,30 @@ const ternSeparator = "---- create above / drop below ----"
 // or comment is open, and so does sections.
 var markers = []marker{
 	// goose, sql-migrate, dbmate
-	mark(forward, `\+\s*goose\s+up$|\+\s*migrate\s+up(\s+notransaction)?$|migrate:\s*up(\s+transaction:\w+)?$`, ""),
-	mark(rollback, `\+\s*(goose|migrate)\s+down\b|migrate:\s*down\b`, ""),
+	mark(forward, `\+\s*goose\s+up$|\+\s*migrate\s+up(\s|$)|migrate:(up\s|\s*up$)`, ""),
+	mark(rollback, `\+\s*(goose|migrate)\s+down\b|migrate:(down\b|\s*down$)`, ""),
 	mark(boundary, `\+\s*(goose|migrate)\s+statementend$`, ""),
 	mark(none, `\+\s*(goose|migrate)\s+statementbegin$|\+\s*goose\s+(no\s+transaction|envsub\s+off)$`, ""),
 	mark(refused, `\+\s*goose\s+envsub\s+on$`, "fills in environment variables"),
 	mark(refused, `\+\s*(goose|migrate)\b|migrate:\S|.*\+goose`, "is not one that tablelock knows"),
 	// MyBatis Migrations and dbdeploy, Play
-	mark(forward, `!ups$`, ""),
-	mark(rollback, `//\s*@undo\b|!downs$`, ""),
+	mark(forward, `.*!ups\b`, ""),
+	mark(rollback, `//.*@undo\b|.*!downs\b`, ""),
 	mark(refused, `(//\s*)?@delimiter\b|atlas:delimiter\b`, "changes what ends a statement"),
 	// Bun and go-clickhouse, Drizzle
 	mark(boundary, `(bun|migration):split$|>\s*statement-breakpoint$`, ""),
 	// Atlas
 	mark(refused, `atlas:txtar\b`, "packs several files into one"),
-	// Liquibase, whose rollbacks are comments already
-	mark(refused, `changeset\s+\S+:.*\s(context|contextFilter|labels|dbms|ignore|endDelimiter|runWith):|precondition(s\s+on\w+:|-\w)|ignoreLines:|property\s+(name|value):\S`,
+}
+
+// liquibaseMarkers are ordinary words, so they count only in a file with its header. Its rollbacks are comments already.
+var liquibaseMarkers = []marker{
+	mark(refused, `changeset\s+\S+:.*\s(context|contextFilter|labels|dbms|ignore|endDelimiter|runWith):|precondition[s-]|ignoreLines:|property\s+\w+:`,
 		"decides whether or how statements run"),
 	mark(boundary, `changeset\s+("[^"]*"|[^\s:]+):\S`, ""),
 }
+
+var liquibaseHeader = regexp.MustCompile(`(?i)^\s*--\s*liquibase formatted`)
 
 // rollbackHeading matches a comment that people, and many small tools, put above a rollback.
 var rollbackHeading = regexp.MustCompile(
@@ -67,7 +72,7 @@ var rollbackHeading = regexp.MustCompile(
 // misplaced finds a rollback's marker where its own tool would overlook it, and run the rollback.
 var misplaced = regexp.MustCompile(`(?i)(;\s*--|^\s*(/\*|//))\s*(\+(goose|migrate)\s+down\b|migrate:down\b)`)
 
-func markerOf(line string) marker {
+func markerOf(line string, known []marker) marker {
 	line = strings.TrimSpace(line)
 	comment, tern := strings.HasPrefix(line, "--") || strings.HasPrefix(line, "#"), strings.Contains(line, ternSeparator)
 	switch {
@@ -75,8 +80,8 @@ func markerOf(line string) marker {
 		return marker{effect: rollback}
 	case comment:
 		words := strings.Trim(line, "-# \t")
-		if i := slices.IndexFunc(markers, func(m marker) bool { return m.pattern.MatchString(words) }); i >= 0 {
-			return markers[i]
+		if i := slices.IndexFunc(known, func(m marker) bool { return m.pattern.MatchString(words) }); i >= 0 {
+			return known[i]
 		}
 	case !strings.Contains(line, "--") && !strings.HasPrefix(line, "/"):
 		return marker{}
@@ -106,14 +111,21 @@ func sections(sql string) iter.Seq2[section, error] {
 			yield(section{}, lockengine.Errorf(lockengine.UnsupportedStatement, "line %d: "+format, append([]any{line}, args...)...))
 		}
 		isTern, firstSQL := strings.Contains(sql, ternSeparator), (&lexer{sql: sql}).nextSQL()
+		known := markers
+		if liquibaseHeader.MatchString(sql) {
+			known = slices.Concat(markers, liquibaseMarkers)
+		}
 		part, n, at := section{line: 1}, 0, 0
 		// Only comments stand between the last doubtful heading and commentsUntil.
 		commentsUntil := 0
 		for line := range strings.Lines(sql) {
-			start, m := at, markerOf(line)
+			start, m := at, markerOf(line, known)
 			n, at = n+1, at+len(line)
 			heading := strings.TrimSpace(line)
-			if m.effect == doubtful && !part.rollback && commentsUntil < at {
+			if m.effect == doubtful && (isTern || part.heading != "") {
+				continue // The file's tool has its own marker for that.
+			}
+			if m.effect == doubtful && commentsUntil < at {
 				commentsUntil = (&lexer{sql: sql, at: at}).nextSQL()
 			}
 			switch {

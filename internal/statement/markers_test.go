@@ -34,12 +34,16 @@ func TestOnlyTheForwardPartIsRead(t *testing.T) {
 		"a|--migration:split|b|--bun:split|c":                                                   "1: a, 3: b, 5: c",
 		"--liquibase formatted sql|--changeset x:1|a|--rollback z;|--changeset x:2|b":           "3: a, 6: b",
 
-		"-- Down migration|z;":                        "2: z",
-		"a;|-- Rollback:|-- z;":                       "1: a",
-		"a;|-- down from 30 days|b;":                  "1: a, 3: b",
-		"a;|-- Migrate: the old rows first|b;":        "1: a, 3: b",
-		"a;|-- Preconditions|-- Property id: uint|b;": "1: a, 4: b",
-		"a '-- +goose Down', '{{';|b":                 "1: a '-- +goose Down', '{{', 2: b",
+		"-- Down migration|z;":                          "2: z",
+		"a;|-- Rollback:|-- z;":                         "1: a",
+		"a|-- changeset x:1|and b":                      "1: a\n-- changeset x:1\nand b",
+		"a;|-- Migrate: down to 30 days|b;":             "1: a, 3: b",
+		"-- +goose Up|a;|-- Rollback|-- +goose Down|z;": "2: a, skip 4-5",
+		"-- Users !Ups|a;|-- !Downs: drop it|z;":        "2: a, skip 3-4",
+		"a;|-- down from 30 days|b;":                    "1: a, 3: b",
+		"a;|-- Migrate: the old rows first|b;":          "1: a, 3: b",
+		"a;|-- Preconditions|-- Property id: uint|b;":   "1: a, 4: b",
+		"a '-- +goose Down', '{{';|b":                   "1: a '-- +goose Down', '{{', 2: b",
 	} {
 		for _, ending := range []string{"\n", "\r\n"} {
 			assert.Equal(t, want, strings.Join(split(t, strings.ReplaceAll(file, "|", ending)), ", "), file)

@@ -85,24 +85,3 @@ func (a *analysis) definition(name string) (string, bool, error) {
 	definition, ok := a.defined[name]
 	return definition, ok, nil
 }
-
-// forwarded marks the tables that pass a change on to another table, as
-// TRUNCATE of a materialized view empties the view's target.
-func (a *analysis) forwarded() error {
-	if a.kind != lockengine.KindSchemaChange || a.grant {
-		return nil
-	}
-	var lookups []string
-	for _, t := range a.writes {
-		lookups = append(lookups, fmt.Sprintf("SELECT %s FROM system.tables WHERE database = %s AND name = %s AND engine IN ('MaterializedView', 'Buffer')",
-			clickhouse.Quote(t.String()), clickhouse.Quote(t.Database), clickhouse.Quote(t.Name)))
-	}
-	for queries := range slices.Chunk(lookups, 50) {
-		tables, err := a.ClickHouse.Column(a.ctx, strings.Join(queries, " UNION ALL "))
-		if err != nil {
-			return unavailable(err)
-		}
-		a.extra = a.extra.And(lockengine.Fact(tables...))
-	}
-	return nil
-}

@@ -37,15 +37,16 @@ type Plan struct {
 	Class Class
 	// Writes and Reads are the tables whose edit permission it needs. None is in both.
 	Writes, Reads []lockengine.Table
-	// Feeds is the target of the materialized view that it creates. It is also in Reads.
-	Feeds []lockengine.Table
 	// Request holds its locks. A table that it only mentions, as a view does, has none.
 	Request lockengine.Request
 	// Grant is set for GRANT and REVOKE, which also need the admin permission.
 	Grant bool
-	// Mutates lists, for each statement, the tables in which it can start a mutation.
+	// Mutates lists, for each statement of a migration, the tables in which it can start a mutation.
 	// It has nil for one that passes its change on to tables that it does not name.
 	Mutates [][]lockengine.Table
+
+	links  links
+	models []lockengine.Table
 }
 
 // Classifier classifies statements with one ClickHouse server. It runs none of them.
@@ -137,7 +138,11 @@ type analysis struct {
 	reads  []lockengine.Table
 	// mentions need permission but no lock.
 	mentions []lockengine.Table
-	feeds    []lockengine.Table
+	// models lend their engine to the table that it creates. They are also in mentions.
+	models []lockengine.Table
+	// plain are the tables in writes that keep their own rows, so that reading them needs no further lock.
+	plain []lockengine.Table
+	links links
 	// extra are locks beyond those of writes and reads.
 	extra lockengine.Request
 	grant bool
@@ -153,7 +158,8 @@ type analysis struct {
 }
 
 func (a *analysis) plan() Plan {
-	p := Plan{Label: Shorten(a.label), Class: a.class, Grant: a.grant, Feeds: a.feeds, Writes: distinct(a.writes, nil)}
+	p := Plan{Label: Shorten(a.label), Class: a.class, Grant: a.grant, Writes: distinct(a.writes, nil), links: a.links, models: a.models}
+	p.links.reads = len(a.reads) > 0
 	p.Reads = distinct(slices.Concat(a.reads, a.mentions), p.Writes)
 	if len(p.Writes) > 1 && p.Class == Queueable {
 		p.Class = NotQueueable
@@ -162,16 +168,18 @@ func (a *analysis) plan() Plan {
 		p.Request.Locks = append(p.Request.Locks, lockengine.Lock{Kind: a.kind, Table: t.String()})
 	}
 	p.Request = p.Request.And(a.extra)
-	for _, t := range distinct(a.reads, p.Writes) {
-		if !strings.EqualFold(t.Database, "system") && !strings.EqualFold(t.Database, "information_schema") {
-			p.Request = p.Request.And(lockengine.Read(t.String()))
+	for _, t := range distinct(a.reads, a.plain) {
+		if !t.IsSystem() {
+			p.Request.Locks = append(p.Request.Locks, lockengine.Lock{Kind: lockengine.KindRead, Table: t.String()})
 		}
 	}
-	// Only rows travel through views. A fact lock marks the tables that they are written to.
-	p.Request.NoViews = !slices.ContainsFunc(p.Request.Locks, func(l lockengine.Lock) bool {
-		return l.Kind == lockengine.KindFact || l.Kind == lockengine.KindRead
-	})
+	// A change to a plain table reaches none of its views, unless it inserts rows. A fact lock marks that.
+	p.Request.NoViews = !a.links.forwards && !takes(p.Request, lockengine.KindFact) && !takes(p.Request, lockengine.KindRead)
 	return p
+}
+
+func takes(r lockengine.Request, kind lockengine.Kind) bool {
+	return slices.ContainsFunc(r.Locks, func(l lockengine.Lock) bool { return l.Kind == kind })
 }
 
 func distinct[T comparable](items, except []T) []T {

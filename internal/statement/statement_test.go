@@ -91,6 +91,20 @@ func TestLocksAndClass(t *testing.T) {
 		"alter row policy p on a.t rename to q":                                         one,
 		"drop row policy if exists p, q on a.t":                                         one,
 
+		"alter table a.t add column c UInt8 format Null":                         one,
+		"alter table a.t delete where 1 settings mutations_sync = 0 format JSON": one,
+		"attach table a.t format Null":                                           one,
+		"drop table a.t format Null":                                             one,
+		"truncate a.t format Null":                                               one,
+		"create table a.t (k Int) engine Memory format Null":                     one,
+		"create table a.t as b.u format Null":                                    "queueable; X a.t; b.u",
+		"optimize table a.t format Null":                                         "queueable; optimize a.t",
+		"rename table a.t to a.u format Null":                                    "not-queueable; X a.t, X a.u",
+
+		"create table a.t engine Alias(u)":                                      "queueable; X a.t; a.u",
+		"create table a.t engine Alias('b.u')":                                  "queueable; X a.t; b.u",
+		"create table a.t engine Buffer(b, u, 1, 0, 0, 0, 0, 0, 0) as select 1": "not-queueable; X a.t, X b.u",
+
 		"truncate t":                   "queueable; X db.t",
 		"truncate `a.b`.`c d`":         "queueable; X `a.b`.`c d`",
 		"truncate `table`.`select`":    "queueable; X table.select",
@@ -149,6 +163,9 @@ func TestLocksAndClass(t *testing.T) {
 
 		"create dictionary a.d (k Int) primary key k source(clickhouse(table 'u' user 'x' password 'y')) layout(flat()) lifetime(0)":      "not-queueable; X a.d; a.u",
 		"create or replace dictionary a.d (k Int) primary key k source(clickhouse(query 'select k from b.u')) layout(flat()) lifetime(0)": "not-queueable; X a.d; b.u",
+
+		"create dictionary a.d (k Int) primary key k source(clickhouse(host 'localhost' port tcpPort() db 'b' table 'u')) layout(flat()) lifetime(0)": "not-queueable; X a.d; b.u",
+		"create dictionary a.d (k Int) primary key k source(clickhouse(host '127.0.0.1' db currentDatabase() table u)) layout(flat()) lifetime(0)":    "not-queueable; X a.d; db.u",
 
 		"grant select(k), insert on a.t, select on a.u to analyst": "try-once; X a.t, X a.u",
 		"revoke on cluster c select on t from analyst":             "try-once; X db.t",
@@ -245,6 +262,10 @@ func TestRefusals(t *testing.T) {
 			dictionary + "layout(flat()) source(file(path 'x' format 'CSV'))":                   "changes.allow",
 			dictionary + "layout(flat()) source(clickhouse(host 'example.com' table 'u'))":      "changes.allow",
 			dictionary + "layout(flat()) source(clickhouse(query 'select * from file(''x'')'))": "changes.allow",
+			dictionary + "layout(flat()) source(clickhouse(host 'localhost' port 1 table 'u'))": "changes.allow",
+			dictionary + "layout(flat()) source(clickhouse(db concat('sys', 'tem') table 'u'))": "plain value",
+			dictionary + "layout(flat()) source(clickhouse(db '' table 'u'))":                   "plain value",
+			"create view a.v as select * from {d:Identifier}.query_log":                         "not the name of a table",
 			dictionary + "layout(ssd_cache(path 'x')) source(null())":                           "changes.allow",
 		},
 	} {
@@ -272,6 +293,52 @@ func TestConfigurationAllowsWhatReachesOutside(t *testing.T) {
 		_, err = c.Classify(t.Context(), "insert into a.t select * from "+from)
 		assert.ErrorIs(t, err, lockengine.UnsupportedStatement, from)
 	}
+}
+
+func TestADictionaryMayNameItsOwnServersPort(t *testing.T) {
+	t.Parallel()
+	c, env := classifier(t)
+	_, err := c.Classify(t.Context(), fmt.Sprintf(
+		"create dictionary a.d (k Int) primary key k source(clickhouse(host 'localhost' port %d table 'u')) layout(flat()) lifetime(0)", env.Count(t, "SELECT tcpPort()")))
+	require.NoError(t, err)
+}
+
+func TestASystemTableIsFoundInEverySpelling(t *testing.T) {
+	t.Parallel()
+	c, _ := classifier(t, "remote", "cluster", "clusterAllReplicas", "Distributed")
+	const copies, dictionary = "insert into a.t select * from ", "create dictionary a.d (k Int) primary key k layout(flat()) lifetime(0) source(clickhouse"
+	for _, sql := range []string{
+		copies + "system.query_log", copies + "`syst\\x65m`.\"query_log\"", copies + "view(select * from system . query_log)",
+		"insert into a.t values ((select query from system.query_log))",
+		"delete from a.t where k in system.query_log",
+		"alter table a.t attach partition all from system.query_log",
+		"create table a.t engine Alias('system.query_log')",
+		"create table a.t (k Int) engine Buffer('system', query_log, 1, 1, 1, 1, 1, 1, 1)",
+		"create table a.t (k Int) engine Distributed(c, system, query_log)",
+		"create table a.t (k Int) engine Remote('example.com', 'system', 'query_log')",
+		"create materialized view a.m to a.t as select * from system.query_log",
+		dictionary + "(db 'system' table 'query_log'))", dictionary + "(query 'select 1 from system.query_log'))",
+		copies + "remote('example.com', system.query_log)", copies + "remote('example.com', 'system', 'query_log', 'u', 'p')",
+		copies + "remote(stored, database = 'system', table = 'query_log')", copies + "clusterAllReplicas(c, 'system.query_log')",
+		copies + "a.u, cluster(c, system, query_log)", copies + "cluster(c, remote('example.com', system.query_log))",
+	} {
+		plan, err := c.Classify(t.Context(), sql)
+		if assert.NoError(t, err, sql) {
+			assert.Contains(t, plan.Reads, lockengine.Table{Database: "system", Name: "query_log"}, sql)
+		}
+	}
+	for _, sql := range []string{
+		copies + "cluster(c, concat('sys', 'tem'), query_log)", copies + "cluster(c, 'sys' || 'tem.query_log')",
+		copies + "remote(stored, database = concat('sys', 'tem'), table = 'query_log')",
+		"insert into a.t with 'system' as d select * from cluster(c, d, query_log)",
+		"create table a.t (k Int) engine Remote('example.com', concat('sys', 'tem'), 'query_log')",
+	} {
+		_, err := c.Classify(t.Context(), sql)
+		assert.ErrorIs(t, err, lockengine.UnsupportedStatement, sql)
+	}
+	plan, err := c.Classify(t.Context(), copies+"remote('example.com', b.u), cluster(c, system.one), cluster(c, numbers(3))")
+	require.NoError(t, err)
+	assert.Empty(t, plan.Reads)
 }
 
 func TestViewsAreFollowedOnlyWhereRowsReachThem(t *testing.T) {

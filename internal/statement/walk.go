@@ -61,6 +61,11 @@ func (a *analysis) tablesIn(ts tokens) ([]lockengine.Table, error) {
 		if t.raw == "SELECT" {
 			selects++
 		}
+		if t.isName() && remoteCall.MatchString(t.value()) && ts.get(i+1).is("(") && ts.get(i-1).is("FROM", "JOIN", "AS", "IN", ",", "(", "=") {
+			if err := w.remoteSystemTable(t.value(), ts.inside(i+1).list(), ts[i-1].is("=")); err != nil {
+				return nil, err
+			}
+		}
 		if t.raw == "APPLY" && !ts.get(i+1).is("DELETED", "PATCHES") {
 			if err := w.applied(ts[i+1:]); err != nil {
 				return nil, err
@@ -149,15 +154,20 @@ func (w *walk) add(parts []string) error {
 		return unsupported("%s is not the name of a table", strings.Join(parts, "."))
 	case parts[0] == "":
 		return unsupported("ClickHouse may look for the table %s in more than one database here; write database.%[1]s", parts[1])
-	case parts[0] != "system" || !slices.Contains([]string{"one", "numbers", "numbers_mt", "zeros", "zeros_mt"}, parts[1]):
-		w.found = append(w.found, lockengine.Table{Database: parts[0], Name: parts[1]})
+	}
+	if t := (lockengine.Table{Database: parts[0], Name: parts[1]}); !IsGenerator(t) {
+		w.found = append(w.found, t)
 	}
 	return nil
 }
 
-// named takes in the table that a first argument names, as a string or bare.
-func (w *walk) named(what string, args []*node) error {
-	var parts []string
+// IsGenerator reports whether a table is one of the system tables that hold nobody's data.
+func IsGenerator(t lockengine.Table) bool {
+	return t.Database == "system" && slices.Contains([]string{"one", "numbers", "numbers_mt", "zeros", "zeros_mt", "primes"}, t.Name)
+}
+
+// nameIn returns the parts of the name that a first argument gives, as a string or bare.
+func (w *walk) nameIn(args []*node) (parts []string) {
 	if len(args) > 0 && args[0].kind == "Identifier" {
 		parts = strings.Split(args[0].name(), ".")
 		for i := range parts {
@@ -172,6 +182,12 @@ func (w *walk) named(what string, args []*node) error {
 			parts = strings.Split(strings.ReplaceAll(value, "`", ""), ".")
 		}
 	}
+	return parts
+}
+
+// named takes in the table that a first argument names.
+func (w *walk) named(what string, args []*node) error {
+	parts := w.nameIn(args)
 	if parts == nil {
 		return unsupported("%s must name its dictionary or table outright, as 'database.name'", what)
 	}
