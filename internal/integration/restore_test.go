@@ -24,7 +24,7 @@ func TestAWorkflowThatRemembersAnotherHistoryGrantsNothingFromIt(t *testing.T) {
 	r.stopServer()
 	r.sql(`DELETE FROM tablelock.lines`)
 	other := line{r: r}
-	for version := uint64(0); version < remembered.Line.Version; version++ {
+	for version := range remembered.Line.Version {
 		other.jobs = append(other.jobs, r.start("other", le.Fact("t")))
 		var loaded wire.Loaded
 		r.eventually("its batch", func() bool {
