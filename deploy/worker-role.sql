@@ -7,6 +7,7 @@
 --
 --   psql "$DATABASE_URL" --set ON_ERROR_STOP=1 --file deploy/worker-role.sql
 BEGIN;
+SET LOCAL client_min_messages = warning;
 
 REVOKE ALL ON SCHEMA tablelock FROM tablelock_worker;
 REVOKE ALL ON ALL TABLES IN SCHEMA tablelock FROM tablelock_worker;

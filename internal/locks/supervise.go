@@ -40,6 +40,9 @@ func (m *Manager) Supervise(ctx context.Context) {
 	chores.Wait()
 }
 
+// IsServer reports whether this process runs Supervise and the lock worker.
+func (m *Manager) IsServer() bool { return m.config != nil }
+
 // repeat runs a chore until ctx ends, and logs when it starts and stops failing.
 func (m *Manager) repeat(ctx context.Context, every time.Duration, early nudge, name string, chore func(context.Context) error) {
 	for failing := false; ; {

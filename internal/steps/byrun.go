@@ -46,7 +46,8 @@ func grantOf(l *store.Lease) wire.Grant {
 // refuseOnServer keeps the activities of workflows.Hold, which trust their caller
 // with any lease, from being a way around the checks of the by-name ones.
 func refuseOnServer(ctx context.Context) error {
-	if info := activity.GetInfo(ctx); info.TaskQueue == wire.TaskQueue {
+	m, ok := ManagerOf(ctx)
+	if info := activity.GetInfo(ctx); ok && m.IsServer() && info.TaskQueue == wire.TaskQueue {
 		return lockengine.Errorf(lockengine.Forbidden, "%s runs only on a worker with tablelock's plugin; on the task queue %s, call %s and %s",
 			info.ActivityType.Name, wire.TaskQueue, wire.AcquireActivity, wire.ReleaseActivity)
 	}
