@@ -14,7 +14,8 @@ import (
 	"github.com/tablelock/tablelock/lockengine"
 )
 
-// Postgres connects, and leaves the schema alone. The caller closes the connection.
+// Postgres connects, to a standby if there is no primary, and leaves the schema
+// alone. The caller closes the connection.
 func Postgres(ctx context.Context, url string) (*pgx.Conn, error) {
 	pool, err := ParsePostgres(url)
 	if err != nil {
@@ -22,6 +23,10 @@ func Postgres(ctx context.Context, url string) (*pgx.Conn, error) {
 	}
 	config := pool.ConnConfig
 	conn, err := pgx.ConnectConfig(ctx, config)
+	if errors.Is(err, lockengine.Unavailable) {
+		config.ValidateConnect = nil
+		conn, err = pgx.ConnectConfig(ctx, config)
+	}
 	if err == nil {
 		return conn, nil
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tablelock/tablelock/internal/devstack"
+	"github.com/tablelock/tablelock/internal/reach"
 	"github.com/tablelock/tablelock/internal/teststack"
 	le "github.com/tablelock/tablelock/lockengine"
 )
@@ -36,8 +37,11 @@ func TestConnectionsLeaveAPostgreSQLThatHasTurnedReadOnly(t *testing.T) {
 		require.NoError(t, err)
 		hosts = append(hosts, address.Host)
 	}
+	at := func(hosts ...string) string {
+		return fmt.Sprintf("postgres://%s:secret@%s/%[1]s?sslmode=disable", name, strings.Join(hosts, ","))
+	}
 	open := func(hosts ...string) (*Store, error) {
-		s, err := Open(ctx, fmt.Sprintf("postgres://%s:secret@%s/%[1]s?sslmode=disable", name, strings.Join(hosts, ",")))
+		s, err := Open(ctx, at(hosts...))
 		if err == nil {
 			t.Cleanup(s.Close)
 		}
@@ -67,4 +71,11 @@ func TestConnectionsLeaveAPostgreSQLThatHasTurnedReadOnly(t *testing.T) {
 	_, err = open(hosts[0])
 	require.ErrorIs(t, err, le.Unavailable)
 	require.ErrorContains(t, err, "read-only")
+	// doctor gets a connection either way, and says what is wrong with it.
+	for address, readOnly := range map[string]string{at(hosts...): "off", at(hosts[0]): "on"} {
+		conn, err := reach.Postgres(ctx, address)
+		require.NoError(t, err)
+		require.Equal(t, readOnly, conn.PgConn().ParameterStatus("default_transaction_read_only"))
+		require.NoError(t, conn.Close(ctx))
+	}
 }
