@@ -46,6 +46,10 @@ func (s *splitter) row(in *input, start int) (end int, problem, err error) {
 
 func (s *splitter) split(text []byte, eof bool) (int, error) {
 	s.cells, s.unquoted = s.cells[:0], s.unquoted[:0]
+	if n, ok := s.splitPlain(text); ok {
+		return n, nil
+	}
+	s.cells = s.cells[:0]
 	for i := 0; ; i++ {
 		c, n, err := s.cell(text[i:], eof)
 		if err != nil {
@@ -59,6 +63,34 @@ func (s *splitter) split(text []byte, eof bool) (int, error) {
 			return pastBreak(text, i, eof)
 		}
 	}
+}
+
+// splitPlain is a faster split for a short line without quotes or backslashes, as most are.
+func (s *splitter) splitPlain(text []byte) (n int, ok bool) {
+	n = bytes.IndexByte(text[:min(len(text), maxCells)], '\n')
+	if n < 0 {
+		return 0, false
+	}
+	line := bytes.TrimSuffix(text[:n], []byte("\r"))
+	if bytes.IndexByte(line, '"') >= 0 || bytes.IndexByte(line, '\r') >= 0 || s.tsv != nil && bytes.IndexByte(line, '\\') >= 0 {
+		return 0, false
+	}
+	for {
+		end := bytes.IndexByte(line, s.delimiter)
+		if end < 0 {
+			s.cells = append(s.cells, s.bareCell(line))
+			return n + 1, true
+		}
+		s.cells, line = append(s.cells, s.bareCell(line[:end])), line[end+1:]
+	}
+}
+
+// bareCell drops the spaces around a cell of CSV.
+func (s *splitter) bareCell(text []byte) cell {
+	if s.tsv == nil && len(text) > 0 && (text[0] <= ' ' || text[len(text)-1] <= ' ') {
+		text = bytes.Trim(text, " \t")
+	}
+	return cell{text: text}
 }
 
 // maxCells keeps a row of nothing but delimiters from taking far more memory than its text.
@@ -78,11 +110,7 @@ func (s *splitter) cell(text []byte, eof bool) (cell, int, error) {
 		return s.quotedCell(text, start, eof)
 	}
 	end := s.cellEnd(text, start)
-	last := end
-	for last > start && (text[last-1] == ' ' || text[last-1] == '\t') {
-		last--
-	}
-	return cell{text: text[start:last]}, end, nil
+	return s.bareCell(text[start:end]), end, nil
 }
 
 func (s *splitter) cellEnd(text []byte, i int) int {

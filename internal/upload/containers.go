@@ -41,9 +41,12 @@ func (s *syntax) parseContainer(family string, args []string) *dataType {
 }
 
 func nullable(inner *dataType) *dataType {
-	return &dataType{zero: []byte{1}, nullable: true, text: inner.text, composite: inner.composite, encode: func(dst []byte, v value) ([]byte, error) {
-		return inner.encode(append(dst, 0), v)
-	}}
+	t := &dataType{zero: []byte{1}, nullable: true, text: inner.text, composite: inner.composite}
+	t.encode = func(dst []byte, v value) ([]byte, error) { return inner.encode(append(dst, 0), v) }
+	if inner.usual != nil {
+		t.usual = func(dst, text []byte) ([]byte, bool) { return inner.usual(append(dst, 0), text) }
+	}
+	return t
 }
 
 // eachItem calls visit for what stands between the brackets of v, and returns how many items there were.

@@ -32,7 +32,7 @@ type encoder struct {
 
 	rows  int64
 	notes []string
-	// digest identifies the rows, however they were spelled.
+	// digest identifies the rows that were written.
 	digest string
 }
 
@@ -72,11 +72,11 @@ func (e *encoder) open(ctx context.Context) (_ []*column, err error) {
 
 // writeTo writes whole rows only. With lines, each ends with its line's number, as a UInt64.
 func (e *encoder) writeTo(w io.Writer, lines bool) error {
-	out, hash := bufio.NewWriterSize(w, 256<<10), sha256.New()
+	hash := sha256.New()
+	fmt.Fprint(hash, nameList(e.reader.given()))
+	out := bufio.NewWriterSize(io.MultiWriter(hash, w), 256<<10)
 	// ClickHouse gives up on a request that is silent for long, so a slow file's rows are not held back.
 	e.in.beforeRead = out.Flush
-	hashed := bufio.NewWriterSize(hash, 64<<10)
-	fmt.Fprint(hashed, nameList(e.reader.given()))
 	var row []byte
 	for size := int64(0); ; e.rows++ {
 		var line int
@@ -87,15 +87,15 @@ func (e *encoder) writeTo(w io.Writer, lines bool) error {
 			}
 		}
 		if errors.Is(err, io.EOF) {
-			_ = hashed.Flush() // A hash takes everything.
+			err = out.Flush()
 			e.digest = fmt.Sprintf("%x", hash.Sum(nil))
-			return out.Flush()
+			return err
 		}
 		if err != nil {
 			_ = out.Flush() // Only so that the last row is whole.
 			return err
 		}
-		if _, _ = hashed.Write(row); lines {
+		if lines {
 			row = binary.LittleEndian.AppendUint64(append(row, hasValue), uint64(line))
 		}
 		if _, err := out.Write(row); err != nil {

@@ -1,6 +1,7 @@
 package upload
 
 import (
+	"bufio"
 	"bytes"
 	"errors"
 	"fmt"
@@ -21,8 +22,10 @@ var errMore = errors.New("more text is needed")
 
 // input is a window on a file's text.
 type input struct {
-	source io.Reader
-	buf    []byte
+	// source decodes arrived, a few kilobytes at a time.
+	source  io.Reader
+	arrived *bufio.Reader
+	buf     []byte
 	// text is the part of buf that has not been consumed. It starts on line.
 	text []byte
 	line int
@@ -32,9 +35,10 @@ type input struct {
 }
 
 func newInput(file io.Reader) *input {
+	arrived := bufio.NewReaderSize(file, 256<<10)
 	return &input{
-		source: transform.NewReader(file, unicode.BOMOverride(transform.Nop)),
-		buf:    make([]byte, 256<<10), line: 1, beforeRead: func() error { return nil },
+		arrived: arrived, source: transform.NewReader(arrived, unicode.BOMOverride(transform.Nop)),
+		buf: make([]byte, 256<<10), line: 1, beforeRead: func() error { return nil },
 	}
 }
 
@@ -44,8 +48,10 @@ func (in *input) more() error {
 	if have > maxRowBytes {
 		return refuseLine(in.line, "the row is over the limit of %d MiB; is a quote or bracket left open?", maxRowBytes>>20)
 	}
-	if err := in.beforeRead(); err != nil {
-		return err
+	if in.arrived.Buffered() == 0 {
+		if err := in.beforeRead(); err != nil {
+			return err
+		}
 	}
 	want := min(max(2*have, 1), maxRowBytes+1)
 	if want > len(in.buf) {
@@ -53,7 +59,7 @@ func (in *input) more() error {
 	}
 	copy(in.buf, in.text)
 	// io.ReadAtLeast would report the file's end as it reports a body that was cut short.
-	for n := have; n < want && !in.eof; {
+	for n := have; !in.eof && (n < want || n < len(in.buf) && in.arrived.Buffered() > 0); {
 		read, err := in.source.Read(in.buf[n:])
 		if in.eof = errors.Is(err, io.EOF); err != nil && !in.eof {
 			return err

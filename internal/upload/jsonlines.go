@@ -20,6 +20,17 @@ type jsonRows struct {
 	// skipped is set if the object had an unknown key.
 	skipped bool
 	inArray bool
+	// layout is that of the last object, and keys holds its text.
+	layout []member
+	keys   []byte
+}
+
+// member is one value's place in an object.
+type member struct {
+	// before is the text since the value before, such as ,"name":
+	before []byte
+	// column is nil if the value is skipped.
+	column *column
 }
 
 func newJSONRows(in *input, columns columnSet, o Options) (*jsonRows, error) {
@@ -41,6 +52,10 @@ func (r *jsonRows) given() []*column { return r.inserts }
 // findObject consumes what stands before the next object.
 func (r *jsonRows) findObject() error {
 	for in := r.in; ; {
+		if bytes.HasPrefix(in.text, []byte("\n{")) {
+			in.text, in.line = in.text[1:], in.line+1
+			return nil
+		}
 		rest := bytes.TrimLeft(in.text, " \t\r\n,")
 		// A CR stays until it is known whether LF follows, so that the two count as one line break.
 		if len(rest) == 0 && !in.eof && bytes.HasSuffix(in.text, []byte("\r")) {
@@ -100,15 +115,23 @@ func (r *jsonRows) next(dst []byte) (_ []byte, line int, err error) {
 
 // readObject fills values, and returns the object's length.
 func (r *jsonRows) readObject() (int, error) {
+	if n, ok := r.readLikeLast(); ok {
+		return n, nil
+	}
+	r.skipped = false
 	for i := range r.values {
 		r.values[i].form = absent
 	}
-	r.skipped = false
+	r.layout, r.keys = r.layout[:0], r.keys[:0]
 	object, _ := openList(r.in.text, "{")
-	for {
+	for from := 0; ; from = len(r.in.text) - len(object.rest) {
 		key, v, ok, err := object.next()
+		if err != nil {
+			r.layout = r.layout[:0]
+			return 0, err
+		}
 		if !ok {
-			return len(r.in.text) - len(object.rest), err
+			return len(r.in.text) - len(object.rest), nil
 		}
 		c := r.columns.exact[string(key.text)]
 		if c == nil || !c.insertable() {
@@ -116,6 +139,7 @@ func (r *jsonRows) readObject() (int, error) {
 				return 0, err
 			}
 		}
+		r.remember(r.in.text[from:len(r.in.text)-len(object.rest)-object.lastLength], c)
 		switch {
 		case c == nil:
 			r.skipped = true
@@ -125,4 +149,29 @@ func (r *jsonRows) readObject() (int, error) {
 			r.values[c.position] = v
 		}
 	}
+}
+
+func (r *jsonRows) remember(before []byte, c *column) {
+	if len(r.layout) < maxCells {
+		r.keys = append(r.keys, before...)
+		r.layout = append(r.layout, member{r.keys[len(r.keys)-len(before):], c})
+	}
+}
+
+// readLikeLast is a faster readObject for an object that differs from the last only in its values, as most do.
+func (r *jsonRows) readLikeLast() (n int, ok bool) {
+	object := list{rest: r.in.text}
+	for _, m := range r.layout {
+		if object.rest, ok = bytes.CutPrefix(object.rest, m.before); !ok {
+			return 0, false
+		}
+		v, err := object.value()
+		if err != nil {
+			return 0, false
+		}
+		if m.column != nil {
+			r.values[m.column.position] = v
+		}
+	}
+	return len(r.in.text) - len(object.rest) + 1, ok && len(r.layout) < maxCells && bytes.HasPrefix(object.rest, []byte("}"))
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -80,11 +81,13 @@ type list struct {
 	rest    []byte
 	closer  byte
 	started bool
+	// lastLength is how much text the last value took.
+	lastLength int
 }
 
 // openList fails unless text starts with one of the openers.
 func openList(text []byte, openers string) (list, bool) {
-	if len(text) == 0 || bytes.IndexByte([]byte(openers), text[0]) < 0 {
+	if len(text) == 0 || strings.IndexByte(openers, text[0]) < 0 {
 		return list{}, false
 	}
 	closer := text[0] + 2 // ] and } come two after their openers.
@@ -142,7 +145,13 @@ func (l *list) value() (v value, err error) {
 	}
 	end := 0
 	switch text[0] {
-	case '"', '\'':
+	case '"':
+		if n := bytes.IndexByte(text[1:], '"'); n >= 0 && bytes.IndexByte(text[:n+1], '\\') < 0 {
+			v, end = value{text[1 : n+1], quoted}, n+2
+			break
+		}
+		fallthrough
+	case '\'':
 		if end = stringEnd(text, 0); end > 0 {
 			v.form = quoted
 			v.text, err = unquote(text[:end])
@@ -160,14 +169,14 @@ func (l *list) value() (v value, err error) {
 			end = -1
 		case end == 0, isLetter(text[0]) && !isKeyword(v.text):
 			return v, fmt.Errorf("a value is expected at %s; text needs quotes", l.upcoming())
-		case bytes.EqualFold(v.text, []byte("null")), string(v.text) == "None":
+		case text[0]|0x20 == 'n' && (bytes.EqualFold(v.text, []byte("null")) || bytes.EqualFold(v.text, []byte("none"))):
 			v.form = null
 		}
 	}
 	if end < 0 {
 		return v, errCutShort
 	}
-	l.rest = text[end:]
+	l.rest, l.lastLength = text[end:], end
 	return v, err
 }
 

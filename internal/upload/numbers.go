@@ -15,7 +15,7 @@ import (
 
 var (
 	errNotANumber = errors.New("is not a number")
-	errSeparators = errors.New("is not a plain number; if it has a decimal comma or thousands separators, give --decimal-separator , or --decimal-separator .")
+	errSeparators = errors.New("is not a plain number; if it has a decimal comma or thousands separators, give --decimal-separator ',' or --decimal-separator '.'")
 	errFraction   = errors.New("has too many decimal places")
 	errRange      = errors.New("is out of range")
 )
@@ -162,7 +162,7 @@ func (t exactNumber) dataType() *dataType {
 	if t.high.IsInt64() {
 		high = t.high.Int64()
 	}
-	return &dataType{zero: make([]byte, t.size), encode: func(dst []byte, v value) ([]byte, error) {
+	return &dataType{zero: make([]byte, t.size), usual: t.usualExact(t.size, t.scale, low, high), encode: func(dst []byte, v value) ([]byte, error) {
 		text, err := t.plainNumber(v)
 		if err != nil {
 			return nil, err
@@ -228,7 +228,7 @@ func outOfRange(name, low, high string) error {
 // refuses what would become infinity, zero or another whole number.
 func (s *syntax) float(name string, size int) *dataType {
 	bits := max(32, 8*size)
-	return &dataType{zero: make([]byte, size), encode: func(dst []byte, v value) ([]byte, error) {
+	return &dataType{zero: make([]byte, size), usual: s.usualFloat(size), encode: func(dst []byte, v value) ([]byte, error) {
 		text, err := s.plainNumber(v)
 		if err != nil {
 			return nil, err

@@ -40,7 +40,9 @@ func newStage(ctx context.Context, conn session, t *table) (*stage, error) {
 		if c.fromText != "" {
 			definitions = append(definitions, c.carrier()+" Nullable(String)")
 			otherwise := cmp.Or(expression, "defaultValueOfTypeName("+clickhouse.Quote(c.Type)+")")
-			kind, expression = "DEFAULT", fmt.Sprintf("if(isNull(%s), CAST(%s, %s), %s)", c.carrier(), otherwise, clickhouse.Quote(c.Type), c.fromText)
+			// if() would convert the missing texts too, and fail on them.
+			kind, expression = "DEFAULT", fmt.Sprintf("arrayConcat(arrayMap(x -> %s(assumeNotNull(x), %s), arrayFilter(x -> isNotNull(x), [%s])), [CAST(%s, %[2]s)])[1]",
+				c.fromText, clickhouse.Quote(c.Type), c.carrier(), otherwise)
 		}
 		definitions = append(definitions, fmt.Sprintln(quoteName(c.Name), c.Type, kind, expression))
 	}
@@ -49,8 +51,8 @@ func newStage(ctx context.Context, conn session, t *table) (*stage, error) {
 		"allow_suspicious_low_cardinality_types": {"1"}, "allow_suspicious_fixed_string_types": {"1"}, "allow_suspicious_variant_types": {"1"}, "flatten_nested": {"0"},
 	}
 	// Without merges the same file is read back in the same blocks, which deduplication numbers.
-	return s, s.exec(ctx, settings, fmt.Sprintf("CREATE TEMPORARY TABLE %s (%s) ENGINE = MergeTree ORDER BY tuple() SETTINGS max_bytes_to_merge_at_max_space_in_pool = 0",
-		s.name, strings.Join(definitions, ", ")), nil)
+	const engine = "MergeTree ORDER BY tuple() SETTINGS max_bytes_to_merge_at_max_space_in_pool = 0, parts_to_delay_insert = 100000, parts_to_throw_insert = 100000"
+	return s, s.exec(ctx, settings, fmt.Sprintf("CREATE TEMPORARY TABLE %s (%s) ENGINE = %s", s.name, strings.Join(definitions, ", "), engine), nil)
 }
 
 func insertRows(table, columns string) string {

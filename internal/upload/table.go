@@ -3,6 +3,7 @@ package upload
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -125,7 +126,7 @@ type column struct {
 
 	position int
 	dataType *dataType
-	// fromText is set for a type unknown here. It is the SQL with which ClickHouse converts the text in carrier.
+	// fromText is set for a type unknown here. It is the function with which ClickHouse converts the text in carrier.
 	fromText string
 }
 
@@ -134,6 +135,9 @@ func (c *column) insertable() bool {
 }
 
 func (c *column) carrier() string { return fmt.Sprintf("_upload_text_%d", c.position) }
+
+// bracketedType matches the types whose text TSV does not escape.
+var bracketedType = regexp.MustCompile(`^(Array|Map|Tuple|Nested|QBit)\(`)
 
 // prepare gives each column its way of writing values. staged says whether ClickHouse can convert text.
 func (t *table) prepare(s *syntax, staged bool) {
@@ -147,10 +151,10 @@ func (t *table) prepare(s *syntax, staged bool) {
 		if !staged || !c.insertable() {
 			continue
 		}
-		c.fromText = fmt.Sprintf("CAST(assumeNotNull(%s), %s)", c.carrier(), clickhouse.Quote(c.Type))
-		c.dataType = nullable(&dataType{encode: encodeString, composite: strings.ContainsAny(c.Type, "(") && !strings.HasPrefix(c.Type, "AggregateFunction")})
+		c.fromText = "CAST"
+		c.dataType = nullable(&dataType{encode: encodeString, composite: bracketedType.MatchString(c.Type)})
 		if s.Format == JSONLines && strings.Contains(c.Type, "Dynamic") {
-			c.fromText = fmt.Sprintf("JSONExtract(assumeNotNull(%s), %s)", c.carrier(), clickhouse.Quote(c.Type))
+			c.fromText = "JSONExtract"
 			c.dataType = nullable(&dataType{encode: encodeAsJSON, text: true})
 		}
 	}
@@ -165,6 +169,11 @@ const (
 // append writes a value. An empty one gets the column's default, and so does a NULL that only a DEFAULT can stand in for.
 func (c *column) append(dst []byte, v value) ([]byte, error) {
 	t := c.dataType
+	if t.usual != nil && v.form != null && v.form != absent {
+		if encoded, ok := t.usual(append(dst, hasValue), v.text); ok {
+			return encoded, nil
+		}
+	}
 	switch {
 	case !t.isEmpty(v) && (v.form != null || t.nullable || c.Default == ""):
 		return t.append(append(dst, hasValue), v)

@@ -23,7 +23,7 @@ func formatUTC(seconds int64, layout string) string {
 
 // date is Date or Date32. low and high are in seconds.
 func (s *syntax) date(name string, size int, low, high int64) *dataType {
-	return &dataType{zero: make([]byte, size), encode: func(dst []byte, v value) ([]byte, error) {
+	return &dataType{zero: make([]byte, size), usual: usualDate(size, low, high), encode: func(dst []byte, v value) ([]byte, error) {
 		m, err := s.parseMoment(v.text)
 		switch {
 		case err != nil:
@@ -45,15 +45,15 @@ func ticks(name string, fraction []byte, scale int) (int64, error) {
 		}
 		fraction = fraction[:scale]
 	}
-	return toInt(fraction) * int64(math.Pow10(scale-len(fraction))), nil
+	return toInt(fraction) * powersOfTen[scale-len(fraction)], nil
 }
 
 // dateTime is DateTime or DateTime64. low and high are in seconds.
 func (s *syntax) dateTime(name, zoneName string, size, scale int, low, high int64) *dataType {
-	unit := int64(math.Pow10(scale))
+	unit := powersOfTen[scale]
 	low, high = max(low, math.MinInt64/unit), min(high, math.MaxInt64/unit)
 	zone, zoneErr := time.LoadLocation(zoneName)
-	return &dataType{zero: make([]byte, size), encode: func(dst []byte, v value) ([]byte, error) {
+	return &dataType{zero: make([]byte, size), usual: usualDateTime(zone, size, scale, low, high), encode: func(dst []byte, v value) ([]byte, error) {
 		m, ok := parseTimestamp(v.text, scale)
 		if !ok {
 			var err error
@@ -119,7 +119,7 @@ func duration(name string, size, scale int) *dataType {
 		if seconds > longest {
 			return nil, outOfRange(name, "-999:59:59", "999:59:59")
 		}
-		n := seconds*int64(math.Pow10(scale)) + fraction
+		n := seconds*powersOfTen[scale] + fraction
 		if negative {
 			n = -n
 		}

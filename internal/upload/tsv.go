@@ -51,7 +51,7 @@ func (s *splitter) tsvCell(text []byte, eof bool) (cell, int, error) {
 		}
 	}
 	end := s.cellEnd(text, 0)
-	return cell{text: text[:end]}, end, nil
+	return cell{text: text[:end]}, end, nil //nolint:nilerr // Quotes that do not pair up are text.
 }
 
 func endsInEscape(text []byte) bool {

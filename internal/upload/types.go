@@ -21,6 +21,8 @@ import (
 type dataType struct {
 	// encode is not called for NULL. Its error completes a sentence that starts with the value.
 	encode func(dst []byte, v value) ([]byte, error)
+	// usual, if set, is a faster encode for the commonest spelling. It leaves any other, and any fault, to encode.
+	usual usualFunc
 	// zero is the type's own default.
 	zero []byte
 	// text is set if spaces belong to a value, and the empty string is one.
@@ -47,10 +49,13 @@ func (t *dataType) append(dst []byte, v value) ([]byte, error) {
 		return append(dst, t.zero...), nil
 	}
 	dst, err := t.encode(dst, v)
-	if _, shown := errors.AsType[badValue](err); err != nil && !shown {
-		return nil, badValue{fmt.Errorf("%s %w", show(v.text), err)}
+	if err == nil {
+		return dst, nil
 	}
-	return dst, err
+	if _, shown := errors.AsType[badValue](err); !shown {
+		err = badValue{fmt.Errorf("%s %w", show(v.text), err)}
+	}
+	return nil, err
 }
 
 func (t *dataType) isEmpty(v value) bool {
@@ -161,7 +166,7 @@ func (s *syntax) parseType(name string) *dataType {
 	case "Time64":
 		return duration(name, 8, number(0))
 	case "String":
-		return &dataType{zero: []byte{0}, text: true, encode: encodeString}
+		return &dataType{zero: []byte{0}, text: true, encode: encodeString, usual: usualString}
 	case "FixedString":
 		return fixedString(name, number(0))
 	case "Enum8":

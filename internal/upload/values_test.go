@@ -140,3 +140,13 @@ func TestTheRangeOfADateIsTheServers(t *testing.T) {
 	assert.Equal(t, []string{"9999-12-31 23:59:59", "0001-01-01 00:00:00"}, h.column("SELECT toString(t) FROM t"))
 	assert.Contains(t, h.refusal("missing", csv, "d\n"), "does not exist")
 }
+
+func TestClickHouseReadsTheTypesThatAreUnknownHere(t *testing.T) {
+	h := hold(t)
+	h.exec("CREATE TABLE t (`odd\\` name` UInt8, total AggregateFunction(sum, UInt8), mixed Array(Dynamic), shape Geometry) ENGINE = MergeTree ORDER BY tuple()")
+	h.store("t", jsonl, `{"odd`+"`"+` name":1,"mixed":[1,"2"]}`)
+	h.store("t", tsv, "odd` name\ttotal\tmixed\tshape\n2\t\\x05"+strings.Repeat(`\0`, 7)+"\t['a\\'']\t(1,2)\n3\t\t\t\n")
+	assert.Equal(t, []string{"(1,0,[1,'2'],NULL)", `(2,5,['a\''],(1,2))`, "(3,0,[],NULL)"},
+		h.column("SELECT toString((`odd\\` name`, finalizeAggregation(total), mixed, shape)) AS row FROM t ORDER BY row"))
+	assert.Contains(t, h.refusal("t", csv, "shape\nround"), "Geometry")
+}
