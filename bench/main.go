@@ -46,6 +46,7 @@ var measures = []struct {
 	{"line", (*bench).longLine},
 	{"flood", (*bench).flood},
 	{"tables", (*bench).manyTables},
+	{"upload", (*bench).upload},
 }
 
 func main() {
