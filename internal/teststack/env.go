@@ -47,6 +47,9 @@ type Env struct {
 	Second *Env
 	// Cluster is set by NewCluster.
 	Cluster testcluster.Cluster
+
+	// admin is ClickHouse outside Database.
+	admin driver.Conn
 }
 
 // New returns an Env with all three services.
@@ -177,6 +180,7 @@ func (e *Env) useClickHouse(t testing.TB, node devstack.ClickHouseNode) {
 		return conn
 	}
 	admin := open(node.URL)
+	e.admin = admin
 	require.NoError(t, admin.Exec(t.Context(), "CREATE DATABASE "+e.Database))
 	e.tidy(t, func(ctx context.Context) error { return admin.Exec(ctx, "DROP DATABASE IF EXISTS "+e.Database) })
 	e.ClickHouseURL, e.ClickHouseNativeAddr = withPath(t, node.URL, e.Database), node.NativeAddr
