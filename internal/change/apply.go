@@ -1,6 +1,7 @@
 package change
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,7 +9,9 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+	"go.temporal.io/sdk/activity"
 
+	"github.com/tablelock/tablelock/internal/clickhouse"
 	"github.com/tablelock/tablelock/internal/clock"
 	"github.com/tablelock/tablelock/internal/config"
 	"github.com/tablelock/tablelock/internal/locks"
@@ -28,8 +31,26 @@ type applier struct {
 
 // progress is what an attempt has done.
 type progress struct {
+	// statements counts those that every replica has. sent is the next, once ClickHouse has accepted it.
 	statements int
+	sent       string
 	rows       int64
+	// mutations are those of sent that are not known to have finished.
+	mutations []clickhouse.Mutation
+
+	// stopping is closed when the process begins to stop.
+	stopping <-chan struct{}
+	// impatient is set where a caller waits, or the process is not a server.
+	impatient bool
+}
+
+func (p *progress) leaving() bool {
+	select {
+	case <-p.stopping:
+		return true
+	default:
+		return false
+	}
 }
 
 // job does a change's work under its lease.
@@ -37,6 +58,12 @@ type job func(ctx context.Context, h *locks.Holding, done *progress) error
 
 // apply is the activity that sends SQL or stores a source.
 func (s *Service) apply(ctx context.Context, id string) error {
+	if r, err := s.get(ctx, id); err == nil && r.handedOver {
+		defer turn.Beat(ctx)()
+		detached, stop := turn.Detach(ctx)
+		defer stop()
+		return s.resume(detached, r, activity.GetWorkerStopChannel(ctx))
+	}
 	return s.activity(ctx, id, func(r *record, w work) job {
 		return func(ctx context.Context, h *locks.Holding, done *progress) error {
 			if w.Source != nil {
@@ -64,6 +91,16 @@ func (a *applier) activity(ctx context.Context, id string, jobFor func(*record, 
 	}
 	if err != nil {
 		return err
+	}
+	// Temporal repeats an activity whose result it lost. The change may have been queued since, and not have its turn yet.
+	if r.Status == Queued {
+		place, err := a.locks.Get(ctx, r.lease)
+		if errors.Is(err, lockengine.NotFound) || err == nil && place.State != store.Held {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
 	}
 	// An earlier attempt has sent nothing, and now cannot. Its lease would only be in the way.
 	if err := turn.Cancel(ctx, a.locks, earlier); err != nil {
@@ -108,21 +145,17 @@ func (r *record) ask(timing config.Timing) locks.Ask {
 // nothing was sent, and that another attempt may do better.
 func (a *applier) attempt(ctx context.Context, r *record, run job) error {
 	var started bool
-	var done progress
-	var failed error
+	done := progress{impatient: r.Kind == KindUpload || r.Kind == KindFunction}
+	if activity.IsActivity(ctx) {
+		done.stopping = activity.GetWorkerStopChannel(ctx)
+	}
 	err := steps.HoldDirectly(ctx, a.locks, r.ask(a.locks.Timing()), nil, func(ctx context.Context, h *locks.Holding) (err error) {
 		if started, err = a.start(ctx, h, r); !started {
 			return err
 		}
-		// The outcome is recorded under the lease: once that has ended, a change still running counts as interrupted.
-		if failed = run(ctx, h, &done); failed == nil || errors.Is(failed, lockengine.Failed) {
-			failed = a.conclude(ctx, r, done, failed)
-		} else if ctx.Err() == nil {
-			_ = a.persist(ctx, r.ID, func(r *record) { r.brokenOff(turn.Cause(failed, lockengine.Interrupted)) }) // Tried again below.
-		}
-		return failed
+		return a.run(ctx, h, r, done, run)
 	})
-	if err == nil {
+	if err == nil || errors.Is(err, locks.ErrHandedOver) {
 		return nil
 	}
 	cause := turn.Cause(err, lockengine.Unavailable)
@@ -146,6 +179,27 @@ func (a *applier) attempt(ctx context.Context, r *record, run job) error {
 	})
 }
 
+// run does a running change's work, and waits for its effects. It records the outcome under
+// the lease: once that has ended, a change that is still running counts as interrupted.
+func (a *applier) run(ctx context.Context, h *locks.Holding, r *record, done progress, work job) error {
+	err := work(ctx, h, &done)
+	if err == nil && r.Kind != KindSource {
+		err = a.awaitEffects(ctx, h, r, h.Written(), &done)
+	}
+	switch {
+	case errors.Is(err, locks.ErrHandedOver):
+		return cmp.Or(a.handOver(ctx, r.ID, done), err)
+	case err == nil:
+		done.statements = len(r.Statements)
+		return a.conclude(ctx, r, done, nil)
+	case errors.Is(err, lockengine.Failed):
+		return a.conclude(ctx, r, done, err)
+	case ctx.Err() == nil:
+		_ = a.persist(ctx, r.ID, func(r *record) { r.brokenOff(turn.Cause(err, lockengine.Interrupted)) }) // The caller tries again.
+	}
+	return err
+}
+
 // retry returns cause if the change is still this attempt's to try again. If it
 // has lost its place in line, its workflow has to look into that first.
 func (a *applier) retry(ctx context.Context, r *record, cause error) error {
@@ -164,7 +218,7 @@ func (a *applier) retry(ctx context.Context, r *record, cause error) error {
 // start moves the change to running, and reports whether this attempt did so.
 func (a *applier) start(ctx context.Context, h *locks.Holding, r *record) (bool, error) {
 	// Whatever can fail without sending anything fails before the point of no return.
-	if _, err := turn.Send(ctx, h, url.Values{"log_queries": {"0"}}, "SELECT 1", nil); err != nil {
+	if _, err := turn.Send(ctx, h, h.Transport.Login.Permitted(url.Values{"log_queries": {"0"}}), "SELECT 1", nil); err != nil {
 		return false, lockengine.Errorf(lockengine.Unavailable, "ClickHouse does not answer: %v", err)
 	}
 	if err := a.reauthorize(ctx, r); err != nil {
@@ -174,7 +228,7 @@ func (a *applier) start(ctx context.Context, h *locks.Holding, r *record) (bool,
 	// If the commit's answer is lost, the next try finds that this attempt has started.
 	err := a.persist(ctx, r.ID, func(now *record) {
 		if now.age(); now.pending() && now.attempt == r.attempt && now.lease == r.lease {
-			now.Status, now.StartedAt = Running, now.now
+			now.Status, now.StartedAt, now.Reason = Running, now.now, nil
 		}
 		started = now.Status == Running && now.attempt == r.attempt
 	})

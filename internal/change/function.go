@@ -196,7 +196,7 @@ func ApplyFunction(ctx context.Context, id string, fn func(context.Context, json
 			} else if err != nil {
 				return lockengine.Errorf(lockengine.Failed, "%v", err)
 			}
-			return a.awaitMutations(ctx, changedTables(h), "")
+			return nil
 		}
 	})
 }

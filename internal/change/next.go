@@ -26,6 +26,8 @@ func (s *Service) next(ctx context.Context, in turn.Poll) (step, error) {
 		return step{}, err
 	case r.Status == Offered:
 		return step{Pause: r.offerEnds.Sub(r.now)}, nil
+	case r.Status == Running && r.handedOver:
+		return step{Apply: true}, nil
 	case r.Status == Running:
 		return step{}, s.outlive(ctx, r)
 	case r.Kind == KindUpload:
@@ -114,13 +116,22 @@ func (s *Service) awaitTurn(ctx context.Context, id string) (step, error) {
 // outlive waits for the attempt that is running a change. Temporal may have
 // given up on a process that is alive, so only the lease can say that it is over.
 func (s *Service) outlive(ctx context.Context, r *record) error {
-	l, err := s.locks.AwaitStop(ctx, r.attempt)
+	var l *store.Lease
+	var err error
+	for err == nil && ctx.Err() == nil && (l == nil || l.Outcome == "") {
+		if r, err = s.get(ctx, r.ID); err != nil || r.handedOver {
+			return err
+		}
+		watch, stop := context.WithTimeout(ctx, time.Second)
+		l, err = s.locks.AwaitStop(watch, r.attempt)
+		stop()
+	}
 	cause := lockengine.Errorf(lockengine.LeaseLost, "its lease is no longer on record")
 	switch {
 	case errors.Is(err, lockengine.NotFound):
 	case err != nil:
 		return err
-	case l.Outcome == "":
+	case l == nil || l.Outcome == "":
 		return lockengine.Errorf(lockengine.Unavailable, "stopped watching the change, which is still running")
 	case l.Outcome == store.TakenOver:
 		cause.Message = "the process running it, " + l.Process.Name + ", died or stopped reporting"

@@ -96,7 +96,7 @@ func (s *Service) view(ctx context.Context, r *record) (c Change, err error) {
 		if lease := cmp.Or(r.lease, r.attempt); lease != "" {
 			c.Reason, err = turn.Reason(ctx, s.locks, lease)
 		}
-	case Busy:
+	case Busy, Running:
 	default:
 		c.Reason = nil
 	}

@@ -31,7 +31,9 @@ type record struct {
 	lease, attempt string
 	applied        int
 	settled        bool
-	offerEnds      time.Time
+	// handedOver marks a running change that waits for a server to continue it.
+	handedOver bool
+	offerEnds  time.Time
 	// now is the database's time when the row was read.
 	now time.Time
 }
@@ -61,7 +63,7 @@ type Function struct {
 }
 
 const columns = `id, number, fingerprint, kind, class, label, person, maintenance, tables, reads, needs, request, workflow,
-	status, wants_queue, lease, attempt, applied, rows_written, reason, error, settled,
+	status, wants_queue, lease, attempt, applied, rows_written, reason, error, settled, handed_over IS NOT NULL,
 	clock_timestamp(), submitted_at, deadline, offer_expires_at, queued_at, started_at, ended_at`
 
 func nullable(t *time.Time) *zeronull.Timestamptz { return (*zeronull.Timestamptz)(t) }
@@ -69,7 +71,7 @@ func nullable(t *time.Time) *zeronull.Timestamptz { return (*zeronull.Timestampt
 func scan(row pgx.CollectableRow) (*record, error) {
 	r, asked := new(record), submitted{}
 	if err := row.Scan(&r.ID, &r.number, &r.fingerprint, &r.Kind, &r.Class, &r.Label, &r.Person, &r.maintenance, &r.Tables, &r.Reads, &r.needs, &asked, &r.Workflow,
-		&r.Status, &r.wantsQueue, &r.lease, &r.attempt, &r.applied, &r.Rows, &r.Reason, &r.Error, &r.settled,
+		&r.Status, &r.wantsQueue, &r.lease, &r.attempt, &r.applied, &r.Rows, &r.Reason, &r.Error, &r.settled, &r.handedOver,
 		&r.now, &r.SubmittedAt, nullable(&r.Deadline), nullable(&r.offerEnds), nullable(&r.QueuedAt), nullable(&r.StartedAt), nullable(&r.EndedAt),
 		&r.Statements); err != nil {
 		return nil, err

@@ -17,6 +17,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -122,13 +123,26 @@ func (e *Exception) Error() string { return e.Message }
 
 // ClickHouse's error codes.
 const (
+	codeUnknownTable    = 60
+	codeSyntax          = 62
+	codeUnknownDatabase = 81
+	codeUnknownSetting  = 115
+	codeNotConfigured   = 139
+	codeTimeout         = 159
+	codeReadOnly        = 164
+	codeNoZooKeeper     = 225
+	codeUnfinished      = 341
 	codeSessionNotFound = 372
 	codeSessionLocked   = 373
+	codeConstraint      = 452
+	codeAccessDenied    = 497
+	codeUnknownCluster  = 701
+	codeKeeper          = 999
 )
 
-func hasCode(err error, code int) bool {
+func hasCode(err error, codes ...int) bool {
 	e, ok := errors.AsType[*Exception](err)
-	return ok && e.Code == code
+	return ok && slices.Contains(codes, e.Code)
 }
 
 // Exec runs an untagged statement and discards its output.
@@ -213,41 +227,6 @@ var literalEscaper = strings.NewReplacer(`\`, `\\`, `'`, `\'`)
 
 // Quote returns text as a SQL string literal.
 func Quote(text string) string { return "'" + literalEscaper.Replace(text) + "'" }
-
-// Identity is a user on one ClickHouse node. A session belongs to exactly one.
-type Identity struct {
-	Node string `json:"node"`
-	User string `json:"user"`
-}
-
-// nodeSQL names the node that runs it. Neither half is enough alone: copies of
-// one data folder share a UUID, and containers can share a host name.
-const nodeSQL = `concat(hostName(), ':', toString(tcpPort()), '/', toString(serverUUID()))`
-
-// Login is what ClickHouse says of an account.
-type Login struct {
-	Identity
-	// Restricted means that the user may change no setting (readonly=1).
-	Restricted bool `json:"restricted"`
-}
-
-const loginSQL = `SELECT ` + nodeSQL + ` AS node, currentUser() AS user, toBool(getSetting('readonly') = 1) AS restricted`
-
-// Identify asks ClickHouse which node and user the account reaches.
-func (a *Account) Identify(ctx context.Context) (Login, error) { return a.identify(ctx, nil) }
-
-func (a *Account) identify(ctx context.Context, params url.Values) (Login, error) {
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
-	defer cancel()
-	rows, err := query[Login](ctx, a, loginSQL, params)
-	if err != nil {
-		return Login{}, err
-	}
-	if len(rows) != 1 {
-		return Login{}, a.unreachable(errors.New("the answer is not ClickHouse's"))
-	}
-	return rows[0], nil
-}
 
 // queryTimeout bounds each of tablelock's own small queries.
 const queryTimeout = 10 * time.Second

@@ -67,10 +67,12 @@ func TestTargetsAreReadFromClickHousesSpelling(t *testing.T) {
 		"db.local":         {Engine: "Distributed", EngineFull: `Distributed(main, '', local)`},
 	} {
 		f.Database = "db"
-		target, ok := f.target()
-		require.True(t, ok, want)
-		assert.Equal(t, want, target.String())
+		behind, _, err := f.behind(t.Context(), nil)
+		require.NoError(t, err)
+		require.Len(t, behind, 1, want)
+		assert.Equal(t, want, behind[0].String())
 	}
-	_, ok := tableFacts{Engine: "Buffer", EngineFull: "Buffer('', '', 1, 10, 100, 1, 100, 1, 100)"}.target()
-	assert.False(t, ok)
+	behind, _, err := tableFacts{Engine: "Buffer", EngineFull: "Buffer('', '', 1, 10, 100, 1, 100, 1, 100)"}.behind(t.Context(), nil)
+	require.NoError(t, err)
+	assert.Empty(t, behind)
 }

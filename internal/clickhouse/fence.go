@@ -34,6 +34,10 @@ type FenceOptions struct {
 	Spare *Spare
 	// Recorded are the sessions that the lease was admitted with.
 	Recorded []Session
+	// Inherited are the effects of the leases that it works under.
+	Inherited Effects
+	// RecordEffects, if not nil, stores its effects for those leases and for its release.
+	RecordEffects func(context.Context, Effects) error
 }
 
 // Fence is the http.RoundTripper through which a holder reaches ClickHouse. It
@@ -43,11 +47,12 @@ type FenceOptions struct {
 type Fence struct {
 	FenceOptions
 	sessions *sessionPool
+	history  history
 }
 
 // NewFence returns a fence that lives until its guard stops.
 func NewFence(opts FenceOptions) *Fence {
-	f := &Fence{FenceOptions: opts}
+	f := &Fence{FenceOptions: opts, history: history{effects: opts.Inherited, ownDedup: make(map[string]bool)}}
 	if opts.Record != nil {
 		f.sessions = newSessionPool(opts)
 	}
@@ -62,7 +67,8 @@ func (f *Fence) RoundTrip(req *http.Request) (*http.Response, error) {
 	unlink := context.AfterFunc(f.Guard.Context(), cancel)
 	params := req.URL.Query()
 	ownID := cmp.Or(params.Get("query_id"), req.Header.Get(queryIDHeader))
-	giveBack, err := f.enterSession(ctx, params)
+	req = req.Clone(ctx)
+	giveBack, err := f.prepare(ctx, req, params)
 	finish := func(clean bool) {
 		giveBack(clean)
 		unlink()
@@ -76,7 +82,7 @@ func (f *Fence) RoundTrip(req *http.Request) (*http.Response, error) {
 		}
 		return nil, err
 	}
-	resp, err := f.Account.transport.RoundTrip(f.rewrite(ctx, req, params, ownID))
+	resp, err := f.Account.transport.RoundTrip(f.rewrite(req, params, ownID))
 	if err != nil {
 		finish(false)
 		return nil, cmp.Or(f.Guard.Err(), err)
@@ -89,15 +95,18 @@ func (f *Fence) RoundTrip(req *http.Request) (*http.Response, error) {
 	return resp, nil
 }
 
-// enterSession swaps the client's session parameters for those of a recorded session.
-func (f *Fence) enterSession(ctx context.Context, params url.Values) (giveBack func(clean bool), err error) {
+// prepare notes the statement, and swaps the client's session parameters for those of a recorded session.
+func (f *Fence) prepare(ctx context.Context, req *http.Request, params url.Values) (giveBack func(clean bool), err error) {
 	giveBack = func(bool) {}
-	if err := f.Guard.Err(); err != nil || f.sessions == nil {
+	if err := f.Guard.Err(); err != nil {
+		return giveBack, err
+	}
+	if err := f.noteStatement(ctx, req, params); err != nil || f.sessions == nil {
 		return giveBack, err
 	}
 	name := params.Get("session_id")
 	closing := params.Get("close_session") == "1" || params.Get("close_session") == "true"
-	s, err := f.sessions.take(ctx, name)
+	s, err := f.sessions.take(ctx, name, name != "" && params.Get("session_check") == "1")
 	if err != nil {
 		return giveBack, err
 	}
@@ -107,9 +116,8 @@ func (f *Fence) enterSession(ctx context.Context, params url.Values) (giveBack f
 	return func(clean bool) { f.sessions.giveBack(s, clean, closing) }, nil
 }
 
-func (f *Fence) rewrite(ctx context.Context, req *http.Request, params url.Values, ownID string) *http.Request {
+func (f *Fence) rewrite(out *http.Request, params url.Values, ownID string) *http.Request {
 	a, tag := f.Account, Tag(f.Lease)
-	out := req.Clone(ctx)
 	for _, name := range []string{"X-ClickHouse-User", "X-ClickHouse-Key", "X-ClickHouse-SSL-Certificate-Auth", queryIDHeader} {
 		out.Header.Del(name)
 	}
@@ -127,13 +135,12 @@ func (f *Fence) rewrite(ctx context.Context, req *http.Request, params url.Value
 	// SQL can override log_comment but not the query id, and only log_comment
 	// follows a statement into the queue of ON CLUSTER work.
 	params.Set("query_id", tag+"-"+cmp.Or(ownID, strings.ToLower(rand.Text())))
-	if !f.Login.Restricted {
-		params.Set("log_comment", strings.TrimSpace(tag+" "+params.Get("log_comment")))
-		// Either would let an insert return while its rows are still on their way.
-		params.Set("async_insert", "0")
-		params.Set("distributed_foreground_insert", "1")
-	}
-	out.URL = &url.URL{Scheme: a.scheme, Host: a.host, Path: req.URL.Path, RawQuery: params.Encode()}
+	maps.Copy(params, f.Login.Permitted(url.Values{
+		"log_comment": {strings.TrimSpace(tag + " " + params.Get("log_comment"))},
+		// Otherwise an insert could return while its rows are still on their way. A table's own async_insert beats the first.
+		"async_insert": {"0"}, "wait_for_async_insert": {"1"}, "distributed_foreground_insert": {"1"},
+	}))
+	out.URL = &url.URL{Scheme: a.scheme, Host: a.host, Path: out.URL.Path, RawQuery: params.Encode()}
 	out.Host, out.RequestURI = "", ""
 	return out
 }

@@ -46,9 +46,14 @@ func newSessionPool(opts FenceOptions) *sessionPool {
 	return p
 }
 
-func (p *sessionPool) take(ctx context.Context, name string) (*pooledSession, error) {
+// take returns the session of that name, or any if the name is empty. It opens one
+// where needed, unless the client asks for a session that it has used before.
+func (p *sessionPool) take(ctx context.Context, name string, mustExist bool) (*pooledSession, error) {
 	for {
 		s, trusted := p.pick(name)
+		if s == nil && mustExist {
+			return nil, errSessionLost
+		}
 		if s == nil {
 			return p.open(ctx, name)
 		}

@@ -11,28 +11,6 @@ import (
 	"github.com/tablelock/tablelock/lockengine"
 )
 
-// features are the optional parts of ClickHouse that the node has.
-type features struct {
-	Keeper bool `json:"keeper"`
-}
-
-func (w *Warehouse) detect(ctx context.Context) (features, error) {
-	w.mu.Lock()
-	known := w.features
-	w.mu.Unlock()
-	if known != nil {
-		return *known, nil
-	}
-	rows, err := local[features](ctx, w, "SELECT toBool(count()) AS keeper FROM system.tables WHERE database = 'system' AND name = 'zookeeper'")
-	if err != nil || len(rows) == 0 {
-		return features{}, err
-	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.features = &rows[0]
-	return rows[0], nil
-}
-
 // rightsTrustedFor is how long an answer about a grant is reused.
 const rightsTrustedFor = 5 * time.Second
 
@@ -45,7 +23,7 @@ type rights struct {
 // hidden returns the tables that the account may not see, here or on a replica
 // that answered and that it can log in to. Their mutations are left out of
 // system.mutations without any error, which would look like quiet.
-func (w *Warehouse) hidden(ctx context.Context, tables []lockengine.Table, silent []string) (map[lockengine.Table]error, error) {
+func (w *Warehouse) hidden(ctx context.Context, tables []lockengine.Table, silent Absent) (map[lockengine.Table]error, error) {
 	login, err := w.Login(ctx)
 	if err != nil {
 		return nil, err
@@ -53,7 +31,7 @@ func (w *Warehouse) hidden(ctx context.Context, tables []lockengine.Table, silen
 	accounts := []*Account{w.own}
 	w.mu.Lock()
 	for _, node := range slices.Sorted(maps.Keys(w.replicas)) {
-		if a := w.logins[Identity{Node: node, User: login.User}]; a != nil && a != w.own && !slices.Contains(silent, w.replicas[node]) {
+		if a := w.logins[Identity{Node: node, User: login.User}]; a != nil && a != w.own && silent[w.replicas[node]] == "" {
 			accounts = append(accounts, a)
 		}
 	}

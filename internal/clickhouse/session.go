@@ -31,8 +31,8 @@ func (a *Account) openSession(ctx context.Context, as Login, lease string) (Sess
 	params := as.lightly()
 	params.Set("session_id", id)
 	params.Set("session_timeout", sessionTimeout)
-	login, err := a.identify(ctx, params)
-	return Session{ID: id, Identity: login.Identity}, err
+	identity, err := a.identify(ctx, params)
+	return Session{ID: id, Identity: identity}, err
 }
 
 func (s Session) params() url.Values {
@@ -60,9 +60,15 @@ func (a *Account) closeSession(ctx context.Context, s Session) error {
 		return err
 	}
 	// Another node, or another user, also says "not found", and that fences nothing.
-	login, err := a.Identify(ctx)
-	if err == nil && login.Identity != s.Identity {
-		err = fmt.Errorf("%s now reaches the node %s", a, login.Node)
+	// Asked only once, a round-robin balancer would lead back to the session's node.
+	for range 3 {
+		identity, err := a.identify(ctx, nil)
+		if err != nil {
+			return err
+		}
+		if identity != s.Identity {
+			return fmt.Errorf("%s now reaches the node %s", a, identity.Node)
+		}
 	}
-	return err
+	return nil
 }

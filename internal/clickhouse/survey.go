@@ -3,89 +3,92 @@ package clickhouse
 import (
 	"context"
 	"encoding/json"
-	"fmt"
-	"regexp"
+	"maps"
 	"slices"
-	"strings"
+	"time"
 
 	"github.com/tablelock/tablelock/lockengine"
 )
-
-// Statement is a running statement that carries a lease's tag, or any OPTIMIZE.
-type Statement struct {
-	Place
-	QueryID string
-	// Lease is empty for an OPTIMIZE that took no lock.
-	Lease    string
-	Optimize bool
-	Seconds  float64
-	Threads  []json.Number
-}
-
-// tableName is how system tables name a table.
-type tableName struct {
-	Database string `json:"database"`
-	Name     string `json:"name"`
-}
-
-// Table returns the table.
-func (t tableName) Table() lockengine.Table { return lockengine.Table(t) }
-
-// Mutation is an unfinished mutation, on one replica.
-type Mutation struct {
-	Place
-	tableName
-	ID        string `json:"id"`
-	Created   int64  `json:"created"`
-	Command   string `json:"command"`
-	PartsToDo int    `json:"parts_to_do"`
-	// Versions end the names of the parts that it writes.
-	Versions []json.Number `json:"versions"`
-	// Failure is why its latest attempt failed.
-	Failure string `json:"failure"`
-}
-
-// Key identifies the mutation. Ids alone repeat after a table is recreated, and
-// the command's text says nothing about who sent it.
-func (m Mutation) Key() string {
-	return fmt.Sprintf("%s %s %d %s", m.Table(), m.ID, m.Created, m.Replica)
-}
-
-// Merge is a part being written, by a merge or for a mutation.
-type Merge struct {
-	Place
-	tableName
-	Part       string      `json:"part"`
-	IsMutation bool        `json:"is_mutation"`
-	Thread     json.Number `json:"thread"`
-}
-
-// Key identifies the merge.
-func (m Merge) Key() string { return fmt.Sprintf("%s %s %s", m.Table(), m.Part, m.Replica) }
-
-// IsFor reports whether the newest mutation that the merge applies is this one.
-func (m Merge) IsFor(mutation Mutation) bool {
-	version := m.Part[strings.LastIndexByte(m.Part, '_')+1:]
-	return m.IsMutation && m.tableName == mutation.tableName && m.Place == mutation.Place && slices.Contains(mutation.Versions, json.Number(version))
-}
 
 // Survey is what ClickHouse is doing to some tables.
 type Survey struct {
 	Statements []Statement
 	Mutations  []Mutation
-	Backlogs   []Backlog
 	Merges     []Merge
-	// Silent are the replicas that did not answer.
-	Silent []string
+	// Silent are the replicas that could not be checked.
+	Silent Absent
 	// Hidden says, for each table that the account may not see, why not.
 	Hidden map[lockengine.Table]error
+
+	// The rest is what a Delivery needs.
+	began time.Time
+	gone  []string
+	// absent counts the silent replicas, those that are gone included.
+	absent    int
+	tasks     []ddlTask
+	databases []databaseReplica
+	queues    []queue
+	links     Links
+	async     []asyncQueue
+	shared    []lockengine.Table
+	replicas  []*tableReplica
 }
 
-// tagPattern finds the lease in a statement's tag.
-var tagPattern = regexp.MustCompile(tagPrefix + `([0-9a-f-]{36})`)
+// surveyor fills in a Survey step by step. After an error the remaining steps do nothing.
+type surveyor struct {
+	Survey
+	w      *Warehouse
+	ctx    context.Context
+	tables []lockengine.Table
+	err    error
+}
 
-// Statements lists the tagged statements on every replica that answers.
-func (w *Warehouse) Statements(ctx context.Context) (statements []Statement, silent []string, err error) {
+func (w *Warehouse) survey(ctx context.Context, tables []lockengine.Table, steps ...func(*surveyor)) (Survey, error) {
+	s := &surveyor{w: w, ctx: ctx, tables: tables, Survey: Survey{began: time.Now(), Silent: make(Absent)}}
+	for _, step := range steps {
+		if step(s); s.err != nil {
+			return Survey{}, s.err
+		}
+	}
+	s.absent = len(s.Silent)
+	return s.Survey, nil
+}
+
+// read runs a query on every replica as part of a survey.
+func read[T any](s *surveyor, sql string) []answer[T] {
+	if s.err != nil {
+		return nil
+	}
+	answers, absent, err := everywhere[T](s.ctx, s.w, sql)
+	maps.Copy(s.Silent, absent)
+	s.err = err
+	return answers
+}
+
+// Survey reads each stage of a write in the order that work moves through them. A
+// statement leaves DDL for other replicas, or rows in a queue. Those become
+// entries in a table's replication log, or mutations, and a mutation leaves a
+// part in progress. Read in any other order, or all at once, work could move from
+// a stage not yet read to one already read, and be missed.
+func (w *Warehouse) Survey(ctx context.Context, tables []lockengine.Table) (Survey, error) {
+	if len(tables) == 0 {
+		return w.survey(ctx, nil, (*surveyor).readStatements)
+	}
+	return w.survey(ctx, tables, (*surveyor).readStatements, (*surveyor).readDDL, (*surveyor).readDatabases, (*surveyor).readQueues,
+		(*surveyor).readReplicas, (*surveyor).readMutations, (*surveyor).readMerges)
+}
+
+// Replication is the part of a Survey that says whether every replica has what was sent to the tables.
+func (w *Warehouse) Replication(ctx context.Context, tables []lockengine.Table) (Survey, error) {
+	return w.survey(ctx, tables, (*surveyor).readDDL, (*surveyor).readDatabases, (*surveyor).readReplicas, (*surveyor).readMutations)
+}
+
+// Mutations lists the tables' unfinished mutations on every replica that answers.
+func (w *Warehouse) Mutations(ctx context.Context, tables []lockengine.Table) (Survey, error) {
+	return w.survey(ctx, tables, (*surveyor).readMutations)
+}
+
+func (s *surveyor) readStatements() {
 	// Picking the rows here is cheaper than having ClickHouse plan a filter.
 	type process struct {
 		QueryID string        `json:"query_id"`
@@ -95,127 +98,122 @@ func (w *Warehouse) Statements(ctx context.Context) (statements []Statement, sil
 		Elapsed float64       `json:"elapsed"`
 		Threads []json.Number `json:"thread_ids"`
 	}
-	answers, silent, err := everywhere[process](ctx, w,
-		`SELECT query_id, initial_query_id, Settings['log_comment'] AS comment, query_kind, elapsed, thread_ids FROM system.processes`)
-	for _, a := range answers {
-		s := Statement{Place: a.Place, QueryID: a.row.QueryID, Optimize: a.row.Kind == "Optimize", Seconds: a.row.Elapsed, Threads: a.row.Threads}
-		if tag := tagPattern.FindStringSubmatch(a.row.Initial + " " + a.row.Comment); tag != nil {
-			s.Lease = tag[1]
-		}
-		if s.Lease != "" || s.Optimize {
-			statements = append(statements, s)
+	for _, a := range read[process](s, `SELECT query_id, initial_query_id, Settings['log_comment'] AS comment, query_kind, elapsed, thread_ids FROM system.processes`) {
+		p := a.row
+		found := Statement{Place: a.Place, QueryID: p.QueryID, Lease: leaseIn(p.Initial + " " + p.Comment), Optimize: p.Kind == "Optimize", Seconds: p.Elapsed, Threads: p.Threads}
+		if found.Lease != "" || found.Optimize {
+			s.Statements = append(s.Statements, found)
 		}
 	}
-	return statements, silent, err
 }
 
-// Mutations lists the tables' unfinished mutations on every replica that answers.
-//
-// Like the other looks between two holders, it first asks only whether there is
-// anything. Usually there is not, and planning the columns is a third of the cost.
-func (w *Warehouse) Mutations(ctx context.Context, tables []lockengine.Table) (Survey, error) {
-	var s Survey
-	if len(tables) == 0 {
-		return s, nil
+// readMutations, like the other checks between two holders, first asks only whether
+// there is anything. Usually there is not, and planning the columns is a third of the cost.
+func (s *surveyor) readMutations() {
+	if len(s.tables) == 0 {
+		return
 	}
-	from := " FROM system.mutations WHERE NOT is_done AND " + among("table", tables)
-	found, silent, err := everywhere[struct{}](ctx, w, "SELECT table"+from)
-	if len(found) > 0 {
-		var answers []answer[Mutation]
-		answers, silent, err = everywhere[Mutation](ctx, w, `
+	from := " FROM system.mutations WHERE NOT is_done AND " + among("table", s.tables)
+	if len(read[struct{}](s, "SELECT table"+from)) > 0 {
+		s.Mutations = placed(read[Mutation](s, `
 			SELECT database, table AS name, mutation_id AS id, toUInt32(create_time) AS created, leftUTF8(command, 300) AS command,
-				toUInt32(parts_to_do) AS parts_to_do, "block_numbers.number" AS versions, leftUTF8(latest_fail_reason, 300) AS failure`+from)
-		s.Mutations = placed(answers, func(m *Mutation) *Place { return &m.Place })
+				toUInt32(parts_to_do) AS parts_to_do, "block_numbers.number" AS versions, leftUTF8(latest_fail_reason, 300) AS failure`+from),
+			func(m *Mutation) *Place { return &m.Place })
 	}
-	if err != nil {
-		return Survey{}, err
+	if s.err == nil {
+		s.Hidden, s.err = s.w.hidden(s.ctx, s.tables, s.Silent)
 	}
-	s.Silent = silent
-	s.Hidden, err = w.hidden(ctx, tables, silent)
-	return s, err
 }
 
-// Survey looks at each stage of a write in the order that work moves through
-// them: a statement leaves a backlog or a mutation, and a mutation leaves a part
-// in progress. Looked at in any other order, or all at once, work could move
-// from a stage not yet read to one already read, and be missed.
-func (w *Warehouse) Survey(ctx context.Context, tables []lockengine.Table) (Survey, error) {
-	statements, silent, err := w.Statements(ctx)
-	if err != nil || len(tables) == 0 {
-		return Survey{Statements: statements, Silent: silent}, err
+func (s *surveyor) readMerges() {
+	merging := func(a answer[tableName]) bool { return slices.Contains(s.tables, a.row.Table()) }
+	if slices.ContainsFunc(read[tableName](s, "SELECT database, table AS name FROM system.merges"), merging) {
+		s.Merges = placed(read[Merge](s,
+			"SELECT database, table AS name, result_part_name AS part, toBool(is_mutation) AS is_mutation, thread_id AS thread FROM system.merges"),
+			func(m *Merge) *Place { return &m.Place })
 	}
-	has, err := w.detect(ctx)
-	var backlogs []Backlog
-	look := func(query func(context.Context, []lockengine.Table) ([]Backlog, []string, error)) {
-		var more []Backlog
-		var silentToo []string
-		if err == nil {
-			more, silentToo, err = query(ctx, tables)
-			backlogs, silent = append(backlogs, more...), append(silent, silentToo...)
+}
+
+// OfCluster reports whether a replica that is gone could make a difference to the survey.
+func (s Survey) OfCluster() bool {
+	return len(s.Silent)+len(s.tasks)+len(s.databases)+len(s.replicas) > 0
+}
+
+// Without leaves out the replicas that an operator declared gone, wherever they
+// are absent or read-only. One that works again is waited for like any other.
+func (s Survey) Without(gone []string) Survey {
+	if len(gone) == 0 {
+		return s
+	}
+	s.gone, s.Silent = gone, maps.Clone(s.Silent)
+	maps.DeleteFunc(s.Silent, func(replica, _ string) bool { return slices.Contains(gone, replica) })
+	s.Mutations = slices.DeleteFunc(slices.Clone(s.Mutations), func(m Mutation) bool {
+		return slices.Contains(gone, m.Replica) &&
+			slices.ContainsFunc(s.replicas, func(r *tableReplica) bool { return r.Place == m.Place && r.tableName == m.tableName && r.Problem != "" })
+	})
+	return s
+}
+
+// BlindSpots says what the survey could not see of the tables.
+func (s Survey) BlindSpots(tables []lockengine.Table) []Backlog {
+	var spots []Backlog
+	for _, t := range tables {
+		if err := s.Hidden[t]; err != nil {
+			spots = append(spots, Backlog{Table: t.String(), Unseen: true, Message: err.Error()})
 		}
 	}
-	if has.Keeper {
-		look(w.replicationBacklogs) // They can still turn into mutations.
+	for _, replica := range s.Silent.Names() {
+		spots = append(spots, Backlog{Replica: replica, Absent: true, Message: s.Silent.Says(replica)})
 	}
-	if err != nil {
-		return Survey{}, err
-	}
-	s, err := w.Mutations(ctx, tables)
-	if err != nil {
-		return Survey{}, err
-	}
-	type sign struct {
-		Name string `json:"table"`
-	}
-	// A metric's name says that some table has undelivered rows.
-	metrics := []string{"DistributedFilesToInsert", "StorageBufferRows", "PendingAsyncInsert"}
-	signs, silentToo, err := everywhere[sign](ctx, w,
-		"SELECT table FROM system.merges UNION ALL SELECT metric FROM system.metrics WHERE value AND "+oneOf("metric", metrics))
-	named := make(map[string]bool)
-	for _, a := range signs {
-		named[a.row.Name] = true
-	}
-	if slices.ContainsFunc(tables, func(t lockengine.Table) bool { return named[t.Name] }) {
-		var answers []answer[Merge]
-		silent = append(silent, silentToo...)
-		answers, silentToo, err = everywhere[Merge](ctx, w,
-			"SELECT database, table AS name, result_part_name AS part, toBool(is_mutation) AS is_mutation, thread_id AS thread FROM system.merges")
-		s.Merges = placed(answers, func(m *Merge) *Place { return &m.Place })
-	}
-	if slices.ContainsFunc(metrics, func(name string) bool { return named[name] }) {
-		look(w.undeliveredRows)
-	}
-	s.Statements, s.Backlogs = statements, backlogs
-	s.Silent = slices.Compact(slices.Sorted(slices.Values(slices.Concat(silent, s.Silent, silentToo))))
-	return s, err
+	return append(spots, s.unusable(tables)...)
 }
 
-func placed[T any](answers []answer[T], place func(*T) *Place) []T {
-	rows := make([]T, len(answers))
-	for i, a := range answers {
-		rows[i] = a.row
-		*place(&rows[i]) = a.Place
-	}
-	return rows
+// features are the optional parts of ClickHouse that the own node has.
+type features struct {
+	at time.Time
+	// keeper is also set if that cannot be told, so that the checks of replication fail aloud.
+	keeper bool
+	// ddlPath is where ZooKeeper has the ON CLUSTER queue, if ClickHouse says.
+	ddlPath string
 }
 
-// among is a condition that holds for at least the given tables. Two plain lists
-// let ClickHouse skip the others without opening them.
-func among(column string, tables []lockengine.Table) string {
-	var databases, names []string
-	for _, t := range tables {
-		databases, names = append(databases, t.Database), append(names, t.Name)
+// featuresTrustedFor bounds how late a newly configured ZooKeeper is noticed.
+const featuresTrustedFor = 10 * time.Second
+
+func (s *surveyor) features() features {
+	w := s.w
+	w.mu.Lock()
+	known := w.features
+	w.mu.Unlock()
+	if time.Since(known.at) < featuresTrustedFor {
+		return known
 	}
-	return oneOf("database", databases) + " AND " + oneOf(column, names)
+	type exists struct {
+		Result int `json:"result"`
+	}
+	rows, err := local[exists](s.ctx, w, "EXISTS TABLE system.zookeeper")
+	if err != nil && !hasCode(err, codeAccessDenied) {
+		s.err = err
+		return known
+	}
+	known = features{at: time.Now(), keeper: len(rows) == 0 || rows[0].Result == 1}
+	if known.keeper {
+		// Without the path, the queue is only read more often.
+		type setting struct {
+			Value string `json:"value"`
+		}
+		paths, _ := local[setting](s.ctx, w, "SELECT value FROM system.server_settings WHERE name = 'distributed_ddl.path'")
+		for _, path := range paths {
+			known.ddlPath = path.Value
+		}
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.features = known
+	return known
 }
 
-func oneOf(column string, texts []string) string {
-	quoted := slices.Compact(slices.Sorted(slices.Values(texts)))
-	for i, text := range quoted {
-		quoted[i] = Quote(text)
-	}
-	if len(quoted) == 1 {
-		return column + " = " + quoted[0] // Building a set costs a millisecond.
-	}
-	return column + " IN (" + strings.Join(quoted, ", ") + ")"
+// mayReplicate is false only for one node that has no ZooKeeper.
+func (s *surveyor) mayReplicate() bool {
+	return len(s.tables) > 0 && (s.w.clusterName() != "" || s.features().keeper)
 }

@@ -8,7 +8,6 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
-	"slices"
 	"strconv"
 	"strings"
 )
@@ -21,6 +20,10 @@ func (a *Account) Column(ctx context.Context, sql string) ([]string, error) {
 	params := url.Values{"default_format": {"JSONCompactEachRow"}, "log_queries": {"0"}}
 	maps.Copy(params, a.inDatabase())
 	body, err := a.post(ctx, sql, params)
+	if hasCode(err, codeConstraint, codeReadOnly) {
+		params.Del("log_queries")
+		body, err = a.post(ctx, sql, params)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -68,11 +71,19 @@ func Send(ctx context.Context, fence http.RoundTripper, params url.Values, body 
 	return summary.Written, nil
 }
 
+// GoesOn reports whether err only says that ClickHouse stopped waiting for some
+// replica. The statement is still carried out.
+func GoesOn(err error) bool {
+	return hasCode(err, codeTimeout) && strings.Contains(err.Error(), "distributed_ddl_task_timeout") ||
+		hasCode(err, codeUnfinished) && strings.Contains(err.Error(), "asynchronously")
+}
+
 // Finished reports whether a mutation that is no longer unfinished was carried
 // out. A killed one is not listed at all, while a table always lists its newest finished ones.
 func (w *Warehouse) Finished(ctx context.Context, m Mutation) (bool, error) {
-	answers, silent, err := everywhere[Mutation](ctx, w, fmt.Sprintf(
-		"SELECT mutation_id AS id FROM system.mutations WHERE is_done AND database = %s AND table = %s AND mutation_id = %s",
-		Quote(m.Database), Quote(m.Name), Quote(m.ID)))
-	return slices.Contains(silent, m.Replica) || slices.ContainsFunc(answers, func(a answer[Mutation]) bool { return a.Replica == m.Replica }), err
+	// What one replica has finished, the others fetch.
+	answers, silent, err := everywhere[struct{}](ctx, w, fmt.Sprintf(
+		"SELECT 1 FROM system.mutations WHERE is_done AND database = %s AND table = %s AND mutation_id = %s AND toUInt32(create_time) = %d",
+		Quote(m.Database), Quote(m.Name), Quote(m.ID), m.Created))
+	return silent[m.Replica] != "" || len(answers) > 0, err
 }

@@ -1,48 +1,74 @@
 package clickhouse
 
 import (
-	"cmp"
 	"context"
-	"regexp"
+	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/tablelock/tablelock/lockengine"
 )
 
-// Link says that rows inserted into one table also reach another.
+// LinkKind says how one table leads to another.
+type LinkKind int
+
+// The kinds of link.
+const (
+	// LinkAlias passes every statement on: an Alias, or a materialized view to its own target.
+	LinkAlias LinkKind = iota
+	// LinkBuffer and LinkDistributed pass rows on, both ways.
+	LinkBuffer
+	LinkDistributed
+	// LinkFeed passes inserted rows to the target of a materialized view on the table.
+	LinkFeed
+	// LinkSelect only reads: a View or a Merge table.
+	LinkSelect
+)
+
+// CarriesWrites reports whether rows inserted at the link's start reach its end.
+func (k LinkKind) CarriesWrites() bool { return k != LinkSelect }
+
+// Link says that work on one table also reaches another.
 type Link struct {
-	To lockengine.Table
+	To   lockengine.Table
+	Kind LinkKind
 	// Why completes "it is locked because it is …".
 	Why string
 }
 
-// Links maps tables to where their rows go next.
+// Links maps tables to those that they lead to.
 type Links map[lockengine.Table][]Link
 
-// tableFacts is a row of system.tables.
-type tableFacts struct {
-	tableName
-	UUID          string   `json:"uuid"`
-	Engine        string   `json:"engine"`
-	Definition    string   `json:"create_table_query"`
-	EngineFull    string   `json:"engine_full"`
-	ViewDatabases []string `json:"dependencies_database"`
-	ViewNames     []string `json:"dependencies_table"`
+// leadsTo reports whether rows inserted into a table reach one of the targets.
+func (l Links) leadsTo(table lockengine.Table, targets []lockengine.Table) bool {
+	reached := []lockengine.Table{table}
+	for i := 0; i < len(reached); i++ {
+		for _, link := range l[reached[i]] {
+			if link.Kind.CarriesWrites() && !slices.Contains(reached, link.To) {
+				reached = append(reached, link.To)
+			}
+		}
+	}
+	return slices.ContainsFunc(reached, func(t lockengine.Table) bool { return slices.Contains(targets, t) })
 }
 
-// Links follows materialized views and Distributed and Buffer engines from the
-// tables, to the ends of their chains.
+// Links follows views, and the engines that stand for other tables, to the ends of their chains.
 func (w *Warehouse) Links(ctx context.Context, tables []lockengine.Table) (Links, error) {
-	brief, err := local[tableFacts](ctx, w, "SELECT engine, dependencies_table FROM system.tables WHERE "+among("name", tables))
+	list := func(ctx context.Context, sql string) ([]tableFacts, error) { return local[tableFacts](ctx, w, sql) }
+	brief, err := list(ctx, "SELECT engine, dependencies_table FROM system.tables WHERE "+among("name", tables))
 	if err != nil || !slices.ContainsFunc(brief, tableFacts.mayLink) {
 		return nil, err
 	}
-	facts := make(map[lockengine.Table]tableFacts)
-	asked := make(map[lockengine.Table]bool)
+	return findLinks(ctx, tables, list)
+}
+
+// lister runs a query on system.tables.
+type lister func(ctx context.Context, sql string) ([]tableFacts, error)
+
+func findLinks(ctx context.Context, tables []lockengine.Table, list lister) (Links, error) {
+	links, facts, asked := make(Links), make(map[lockengine.Table]tableFacts), make(map[lockengine.Table]bool)
 	for frontier := tables; len(frontier) > 0; {
-		rows, err := local[tableFacts](ctx, w, `
-			SELECT database, name, uuid, engine, create_table_query, engine_full, dependencies_database, dependencies_table
+		rows, err := list(ctx, `
+			SELECT database, name, uuid, engine, create_table_query, engine_full, as_select, dependencies_database, dependencies_table
 			FROM system.tables WHERE `+among("name", frontier))
 		if err != nil {
 			return nil, err
@@ -52,87 +78,26 @@ func (w *Warehouse) Links(ctx context.Context, tables []lockengine.Table) (Links
 		}
 		frontier = nil
 		for _, f := range rows {
+			if _, known := facts[f.Table()]; known || !asked[f.Table()] {
+				continue
+			}
 			facts[f.Table()] = f
-			next := f.views()
-			if to, ok := f.target(); ok {
-				next = append(next, to)
+			behind, kind, err := f.behind(ctx, list)
+			if err != nil {
+				return nil, err
 			}
-			for _, t := range next {
-				if !asked[t] {
-					frontier = append(frontier, t)
-				}
+			for _, to := range behind {
+				links[f.Table()] = append(links[f.Table()], Link{to, kind, fmt.Sprintf("the table behind the %s %s", f.noun(), f.Table())})
 			}
+			frontier = append(frontier, slices.DeleteFunc(append(f.views(), behind...), func(t lockengine.Table) bool { return asked[t] })...)
 		}
 	}
-	links := make(Links)
 	for table, f := range facts {
-		if to, ok := f.target(); ok {
-			links[table] = append(links[table], Link{to, "the table behind the " + f.noun() + " " + table.String()})
-		}
 		for _, view := range f.views() {
-			if to, ok := facts[view].target(); ok {
-				links[table] = append(links[table], Link{to, "the target of the materialized view " + view.String() + " on " + table.String()})
+			if facts[view].Engine == engineMaterializedView {
+				links[table] = append(links[table], Link{facts[view].viewTarget(), LinkFeed, fmt.Sprintf("the target of the materialized view %s on %s", view, table)})
 			}
 		}
 	}
 	return links, nil
-}
-
-// mayLink needs only the engine and the views' names.
-func (f tableFacts) mayLink() bool {
-	return len(f.ViewNames) > 0 || f.Engine == "MaterializedView" || f.Engine == "Distributed" || f.Engine == "Buffer"
-}
-
-func (f tableFacts) views() []lockengine.Table {
-	var views []lockengine.Table
-	for i := range min(len(f.ViewDatabases), len(f.ViewNames)) {
-		views = append(views, lockengine.Table{Database: f.ViewDatabases[i], Name: f.ViewNames[i]})
-	}
-	return views
-}
-
-func (f tableFacts) noun() string {
-	if f.Engine == "MaterializedView" {
-		return "materialized view"
-	}
-	return f.Engine + " table"
-}
-
-// The patterns read ClickHouse's own canonical spelling, not what a user typed.
-// Only the newest servers list a view's target in a column of its own.
-const (
-	identifier = "(?:\\w+|`(?:[^`\\\\]|\\\\.)*`)"
-	argument   = `('(?:[^'\\]|\\.)*'|` + identifier + `)`
-)
-
-var (
-	viewTarget = regexp.MustCompile(`^CREATE MATERIALIZED VIEW ` + identifier + `\.` + identifier +
-		`(?: UUID '[^']*')?(?: REFRESH [^(]*?)? TO (` + identifier + `)\.(` + identifier + `)`)
-	engineTarget = regexp.MustCompile(`^(?:Distributed\(` + argument + `, |Buffer\()` + argument + `, ` + argument)
-	escape       = regexp.MustCompile(`\\(.)`)
-)
-
-// target returns the table in which this one's rows are really kept.
-func (f tableFacts) target() (lockengine.Table, bool) {
-	if f.Engine == "MaterializedView" {
-		if m := viewTarget.FindStringSubmatch(f.Definition); m != nil {
-			return lockengine.Table{Database: unquote(m[1]), Name: unquote(m[2])}, true
-		}
-		if strings.Trim(f.UUID, "0-") == "" {
-			return lockengine.Table{Database: f.Database, Name: ".inner." + f.Name}, true
-		}
-		return lockengine.Table{Database: f.Database, Name: ".inner_id." + f.UUID}, true
-	}
-	m := engineTarget.FindStringSubmatch(f.EngineFull)
-	if m == nil || unquote(m[3]) == "" {
-		return lockengine.Table{}, false
-	}
-	return lockengine.Table{Database: cmp.Or(unquote(m[2]), f.Database), Name: unquote(m[3])}, true
-}
-
-func unquote(s string) string {
-	if s[0] != '\'' && s[0] != '`' {
-		return s
-	}
-	return escape.ReplaceAllString(s[1:len(s)-1], "$1")
 }

@@ -85,6 +85,7 @@ func Run(ctx context.Context, opts Options) Report {
 		{"clickhouse", d.checkClickHouse, nil, false},
 		{"server", d.checkServer, []string{"postgresql", "clickhouse"}, false},
 		{"rights", d.checkRights, []string{"server"}, true},
+		{"replicas", d.checkReplicas, []string{"server", "rights"}, true},
 		{"tag", d.checkTag, []string{"server", "rights"}, true},
 		{"fence", d.checkFence, []string{"server"}, false},
 		{"lock_worker", d.checkLockWorker, []string{"temporal"}, false},

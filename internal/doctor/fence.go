@@ -68,11 +68,11 @@ func (d *doctor) checkTag(ctx context.Context) Check {
 		}
 	})
 	for clock.Sleep(looking, pollEvery) {
-		statements, _, err := d.locks.Warehouse().Statements(looking)
+		survey, err := d.locks.Warehouse().Survey(looking, nil)
 		if err != nil && ctx.Err() == nil {
 			stop(err)
 		}
-		if slices.ContainsFunc(statements, func(s clickhouse.Statement) bool { return s.Lease == f.Lease }) {
+		if slices.ContainsFunc(survey.Statements, func(s clickhouse.Statement) bool { return s.Lease == f.Lease }) {
 			return pass("a holder's statement shows in system.processes with its lease")
 		}
 	}

@@ -57,12 +57,12 @@ func (d *doctor) checkRights(ctx context.Context) Check {
 		return fail("the quiet check fails, so no lock can pass on: %v", err).fix("%s", d.monitorFix())
 	}
 	if len(survey.Silent) > 0 {
-		return fail("the replica %s does not answer, so no lock can pass on", some(survey.Silent)).
+		return fail("%v, so no lock can pass on", survey.Silent.Err()).
 			fix("bring it back or remove it from the cluster; until then 'tablelock locks' says how to declare it gone")
 	}
 	own, err := gapOf(ctx, d.account, probed)
 	if err != nil {
-		return fail("cannot ask ClickHouse for this user's grants: %v", err).fix("use a ClickHouse that has CHECK GRANT")
+		return fail("cannot ask ClickHouse for this user's grants: %v", err).fix("run the command again")
 	}
 	gaps, unreachable := []gap{own}, []string(nil)
 	for _, account := range replicas {
@@ -93,13 +93,12 @@ func quoteName(name string) string {
 func (d *doctor) judgeRights(ctx context.Context, gaps []gap, unreachable []string, tables []lockengine.Table) Check {
 	for _, g := range gaps {
 		if len(g.vital) > 0 {
-			return fail("%s lacks %s. Without SHOW TABLES system.mutations is silently empty, and without KILL QUERY a dead holder's statements run on",
+			return fail("%s lacks %s. It needs SHOW TABLES to see mutations, the system tables to check that work has ended, and KILL QUERY to stop a dead holder",
 				g.account, some(g.vital)).fix("%s there", d.grant(g.vital))
 		}
 	}
 	if len(unreachable) > 0 {
-		return warn("cannot log in at %s, so its grants are unknown and its holders are client-fenced", some(unreachable)).
-			fix("give the user the same password and grants on every replica, and open their HTTP ports to the server")
+		return d.judgeUnreachable(ctx, unreachable)
 	}
 	if unseen, err := d.unseenThroughCluster(ctx, tables); err != nil {
 		return fail("cannot list the replicas' tables: %v", err).fix("%s", d.monitorFix())
@@ -114,6 +113,21 @@ func (d *doctor) judgeRights(ctx context.Context, gaps []gap, unreachable []stri
 		}
 	}
 	return pass("%s can watch and stop holders' work (managed tables: %d, nodes: %d)", d.login.User, len(tables), max(len(gaps)-1, 1))
+}
+
+// judgeUnreachable checks the grants for ON CLUSTER, which is the only way to kill work on those replicas.
+func (d *doctor) judgeUnreachable(ctx context.Context, unreachable []string) Check {
+	const logIn = "give the user the same password and grants on every replica, and open their HTTP ports to the server"
+	missing, err := lacks(ctx, d.account, "CLUSTER ON *.*", "ALTER UPDATE ON *.*", "ALTER DELETE ON *.*",
+		"ALTER MATERIALIZE INDEX ON *.*", "ALTER MATERIALIZE COLUMN ON *.*", "ALTER MATERIALIZE TTL ON *.*")
+	if err != nil {
+		return fail("cannot ask ClickHouse for this user's grants: %v", err).fix("run the command again")
+	}
+	if len(missing) > 0 {
+		return warn("cannot log in at %s. Unless CLICKHOUSE_URL is a balancer that leads there, work is killed there with ON CLUSTER, for which %s lacks %s",
+			some(unreachable), d.login.User, strings.Join(missing, ", ")).fix("%s; or %s", logIn, d.grant(missing))
+	}
+	return warn("cannot log in at %s, so its grants are unknown and its holders are client-fenced", some(unreachable)).fix(logIn)
 }
 
 // gapOf names a whole database where any of its tables lacks a grant, since that is the grant to make.
@@ -140,6 +154,15 @@ func gapOf(ctx context.Context, account *clickhouse.Account, tables []lockengine
 	g := gap{account: account, vital: lacking("SHOW TABLES"), forAborts: lacking("ALTER UPDATE", "ALTER DELETE", "SYSTEM MERGES")}
 	if !has("KILL QUERY ON *.*") {
 		g.vital = append(g.vital, "KILL QUERY ON *.*")
+	}
+	// Most of these are read only once a table is replicated, or has a queue.
+	for _, name := range []string{
+		"asynchronous_inserts", "database_replicas", "distributed_ddl_queue", "distribution_queue", "events", "merges", "metrics",
+		"mutations", "processes", "replicas", "replication_queue", "zookeeper",
+	} {
+		if !has("SELECT ON system.*") && !has("SELECT ON system."+name) {
+			g.vital = append(g.vital, "SELECT ON system."+name)
+		}
 	}
 	return g, failure
 }

@@ -152,3 +152,39 @@ func TestAbortLeavesAnotherHoldersOptimizeAlone(t *testing.T) {
 	require.NoError(t, err)
 	r.ended(first.id)
 }
+
+func TestAbortLeavesAnOutsidersMutationToKillMutation(t *testing.T) {
+	t.Parallel()
+	for name, own := range map[string]string{"an idle holder": "SELECT 1", "a holder that altered the table": "ALTER TABLE t ADD COLUMN note String"} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, briefAbortWait)
+			r.table("t", 10)
+			r.Exec(t, "SYSTEM STOP MERGES t")
+			j := r.start("j", le.Fact("t"))
+			j.exec(own)
+			r.Exec(t, bump)
+			r.abort(j.id, locks.StillReleasing)
+			wait := r.releasing(j.id, store.WaitMutation, "nothing shows that this holder started it")
+			assert.EqualValues(t, 1, r.mutations("t"))
+			require.NoError(t, r.server.KillMutation(t.Context(), operator, j.id, "", wait.Mutation, ""))
+			r.ended(j.id)
+		})
+	}
+}
+
+func TestAbortKillsTheMutationThatAStatementWaitsForAndNoOther(t *testing.T) {
+	r := newRig(t, briefAbortWait)
+	r.table("t", 10)
+	r.Exec(t, "SYSTEM STOP MERGES t")
+	j := r.start("j", le.Fact("t"))
+	r.runInBackground(j.held().Conn, j.id, "DELETE FROM t WHERE k < 5")
+	r.eventually("its mutation to be a second old", func() bool {
+		return r.Count(t, "SELECT count() FROM system.mutations WHERE database = currentDatabase() AND create_time < now()") == 1
+	})
+	r.Exec(t, bump)
+	r.abort(j.id, locks.StillReleasing)
+	r.eventually("its own to be killed", func() bool { return r.mutations("t") == 1 })
+	r.Exec(t, "SYSTEM START MERGES t")
+	r.ended(j.id)
+	assert.EqualValues(t, 10, r.Count(t, "SELECT sum(v) FROM t"))
+}

@@ -134,11 +134,21 @@ func (r *rig) lease(id string) *store.Lease {
 // releasing waits until the lease is Releasing with a wait of that kind whose message has the text.
 func (r *rig) releasing(id string, kind store.WaitKind, text string) store.Wait {
 	r.t.Helper()
+	return r.releasingFor(id, text, func(w store.Wait) bool { return w.Kind == kind })
+}
+
+func (r *rig) releasingFor(id, text string, fits func(store.Wait) bool) store.Wait {
+	r.t.Helper()
 	var found store.Wait
-	r.eventually(fmt.Sprintf("Releasing for a %s with %q", kind, text), func() bool {
+	var waits []store.Wait
+	r.eventually(fmt.Sprintf("Releasing with %q", text), func() bool {
 		l := r.lease(id)
 		require.NotEqual(r.t, store.Ended, l.State, "the lock passed on")
-		i := slices.IndexFunc(l.Waits, func(w store.Wait) bool { return w.Kind == kind && strings.Contains(w.Message, text) })
+		if !slices.Equal(l.Waits, waits) {
+			waits = l.Waits
+			r.t.Logf("it waits for %v", waits)
+		}
+		i := slices.IndexFunc(l.Waits, func(w store.Wait) bool { return fits(w) && strings.Contains(w.Message, text) })
 		if i >= 0 {
 			found = l.Waits[i]
 		}

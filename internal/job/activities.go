@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/tablelock/tablelock/internal/clickhouse"
 	"github.com/tablelock/tablelock/internal/locks"
 	"github.com/tablelock/tablelock/internal/statement"
 	"github.com/tablelock/tablelock/internal/steps"
@@ -116,8 +117,9 @@ func (s *Service) runSQL(ctx context.Context, a Argument) error {
 	settings := url.Values{"mutations_sync": {"2"}, "param_source": {strings.ReplaceAll(a.Source, `\`, `\\`)}, "param_job": {a.Job}}
 	ask := locks.Ask{Parent: a.Lease, Attempt: true, Who: r.who(), JobID: r.ID}
 	err = steps.Hold(ctx, ask, func(ctx context.Context, h *locks.Holding) error {
+		session := &clickhouse.Script{Fence: h.Transport}
 		for _, piece := range script.Pieces {
-			if _, err := turn.Send(ctx, h, settings, piece.SQL, nil); err != nil {
+			if err := turn.SendNext(ctx, s.locks, h, session, h.Transport.Login.Permitted(settings), piece.SQL); err != nil {
 				cause := turn.Cause(err, lockengine.Failed)
 				cause.Message = fmt.Sprintf("%s, line %d: %s", r.who().Step, piece.Line, cause.Message)
 				return cause

@@ -2,6 +2,7 @@ package locks
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -14,6 +15,8 @@ import (
 const maxInterruptions = 3
 
 func isChange(k lockengine.Kind) bool { return k == lockengine.KindSchemaChange }
+
+func isOptimize(k lockengine.Kind) bool { return k == lockengine.KindOptimize }
 
 // mayWrite is generous, since it decides who waits for mutations.
 func mayWrite(k lockengine.Kind) bool { return k != lockengine.KindRead }
@@ -35,13 +38,19 @@ func (w *waiter) admit(ctx context.Context, l *store.Lease) (*store.Lease, error
 		return m.refuse(ctx, l, refusal)
 	}
 
+	if reason, err := w.heldUp(ctx, l); err != nil {
+		return nil, err
+	} else if reason != nil {
+		return m.store.Block(ctx, l, *reason)
+	}
+
 	look := w.look(l)
 	if look.links != nil {
 		links, err := look.links(ctx)
 		if err != nil {
 			return m.store.Block(ctx, l, lockengine.Reason{Code: lockengine.Starting, Message: cannotFollow(err).Error()})
 		}
-		needed, err := follow(l.Resources, links)
+		needed, err := follow(l.Request, l.Database, l.Resources, links)
 		if err != nil {
 			return m.refuse(ctx, l, lockengine.Errorf(lockengine.Invalid, "with its views: %v", err))
 		}
@@ -120,22 +129,8 @@ func (m *Manager) unownedMutation(ctx context.Context, l *store.Lease, survey cl
 
 // BlindSpot says what a survey could not see of the tables, or nil.
 func (m *Manager) BlindSpot(ctx context.Context, tables []lockengine.Table, survey clickhouse.Survey) error {
-	for _, t := range tables {
-		if err := survey.Hidden[t]; err != nil {
-			return err
-		}
-	}
-	if len(survey.Silent) == 0 {
-		return nil
-	}
-	replicas, err := m.store.Replicas(ctx)
-	if err != nil {
-		return err
-	}
-	for _, name := range survey.Silent {
-		if !slices.Contains(replicas.Gone, name) {
-			return fmt.Errorf("the replica %s does not answer", name)
-		}
+	if spots := withoutGone(survey, m.knownReplicas(ctx)).BlindSpots(tables); len(spots) > 0 {
+		return errors.New(spots[0].Message)
 	}
 	return nil
 }

@@ -101,7 +101,7 @@ func (m *Manager) fenceOf(ctx context.Context, remote *Remote) (string, error) {
 	case remote.Writer == nil:
 		return config.FenceClient, nil
 	}
-	return m.fenceFor(*remote.Writer)
+	return m.fenceFor(ctx, *remote.Writer)
 }
 
 func (a Ask) describe() lockengine.Who {

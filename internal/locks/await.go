@@ -36,6 +36,8 @@ type waiter struct {
 	early *earlyLook
 	// spare, if not nil, is recorded when it is admitted.
 	spare *clickhouse.Spare
+	// catchingUp follows a replica that has returned.
+	catchingUp *clickhouse.Delivery
 }
 
 func (m *Manager) newWaiter(id string) *waiter {
@@ -95,7 +97,8 @@ func (w *waiter) step(ctx context.Context, known *store.Lease) (l *store.Lease, 
 	}
 	pause = m.Timing().Heartbeat
 	if l.State == store.Granted {
-		pause = retryEvery
+		// What holds it up is usually a release that takes a moment.
+		pause = min(retryEvery, retryEvery/25+l.Now.Sub(l.AskedAt)/4)
 	}
 	if !l.Request.NoWait && l.Request.Wait == 0 {
 		return l, pause, nil

@@ -33,6 +33,12 @@ type draining struct {
 	closed map[string]bool
 	// stopped is the lease as its holder has just left it, which spares the first round a read.
 	stopped *store.Lease
+	// delivery begins once it is fenced and its statements have ended.
+	delivery *clickhouse.Delivery
+	// mutating means that the last check found a mutation, or a part of one.
+	mutating bool
+	// authors are those of an aborted lease's mutations, by table.
+	authors map[lockengine.Table]*clickhouse.Background[map[string]string]
 }
 
 // drainEvery is the pause between looks at a lease that is slow to go quiet.
@@ -45,7 +51,7 @@ func (d *drainer) addStopped(s store.Stopped) {
 	defer d.mu.Unlock()
 	for _, id := range s.Releasing {
 		if d.leases[id] == nil {
-			d.leases[id] = &draining{since: time.Now(), closed: make(map[string]bool)}
+			d.leases[id] = &draining{since: time.Now(), closed: make(map[string]bool), authors: make(map[lockengine.Table]*clickhouse.Background[map[string]string])}
 			if s.Changed && s.ID == id && s.Outcome == store.Done {
 				d.leases[id].stopped = s.Lease
 			}
@@ -110,7 +116,8 @@ func (m *Manager) startDraining() {
 // verdict is what one round found out about one lease.
 type verdict struct {
 	*store.Lease
-	waits []store.Wait
+	progress *draining
+	waits    []store.Wait
 	// fenced means that it can start nothing new.
 	fenced bool
 	left   leftovers
@@ -123,18 +130,14 @@ func (m *Manager) drainRound(due map[string]*draining) error {
 	if err != nil || len(verdicts) == 0 {
 		return err
 	}
-	replicas := sync.OnceValue(func() store.Replicas {
-		// If they cannot be read, none counts as gone.
-		r, _ := m.store.Replicas(ctx)
-		return r
-	})
+	replicas := m.knownReplicas(ctx)
 	var fences errgroup.Group
 	fences.SetLimit(16)
 	var tables []lockengine.Table
 	for _, v := range verdicts {
 		tables = append(tables, v.Tables(mayWrite)...)
 		fences.Go(func() error {
-			v.waits = m.fence(ctx, v.Lease, due[v.ID], replicas)
+			v.waits = m.fence(ctx, v.Lease, v.progress, replicas)
 			v.fenced = len(v.waits) == 0
 			return nil
 		})
@@ -143,9 +146,7 @@ func (m *Manager) drainRound(due map[string]*draining) error {
 
 	began := time.Now()
 	survey, surveyErr := m.warehouse.Survey(ctx, tables)
-	if len(survey.Silent) > 0 {
-		survey.Silent = filter(survey.Silent, func(name string) bool { return !slices.Contains(replicas().Gone, name) })
-	}
+	survey = withoutGone(survey, replicas)
 	var quiet []string
 	for _, v := range verdicts {
 		if surveyErr != nil {
@@ -173,7 +174,7 @@ func (m *Manager) stillReleasing(ctx context.Context, due map[string]*draining) 
 		if d.stopped == nil {
 			ids = append(ids, id)
 		} else {
-			verdicts, d.stopped = append(verdicts, &verdict{Lease: d.stopped}), nil
+			verdicts, d.stopped = append(verdicts, &verdict{Lease: d.stopped, progress: d}), nil
 		}
 	}
 	if len(ids) == 0 {
@@ -185,7 +186,7 @@ func (m *Manager) stillReleasing(ctx context.Context, due map[string]*draining) 
 	}
 	for _, l := range leases {
 		if l.State == store.Releasing {
-			verdicts = append(verdicts, &verdict{Lease: l})
+			verdicts = append(verdicts, &verdict{Lease: l, progress: due[l.ID]})
 			ids = slices.DeleteFunc(ids, func(id string) bool { return id == l.ID })
 		}
 	}
@@ -218,21 +219,31 @@ func (m *Manager) conclude(ctx context.Context, verdicts []*verdict, quiet []str
 	return err
 }
 
+// awaitedWord says if a lease's process must still confirm that it has stopped. No session
+// fences a client-fenced holder, nor the command of `tablelock run` on a connection of its own.
+func awaitedWord(l *store.Lease) []store.Wait {
+	// It stops by itself within stale_after of its last renewal. A run's lease may never have renewed.
+	since := l.HeartbeatAt
+	if l.Life == store.ByRun {
+		since = *l.ReleasingAt
+	}
+	until, what := since.Add(l.StaleAfter), "is client-fenced and has not confirmed that it stopped"
+	switch {
+	case l.Passive || l.Acknowledged || !l.Now.Before(until):
+		return nil
+	case l.Fence == config.FenceClient:
+	case l.Process.Role == store.RoleRun:
+		what = "has not confirmed that its command has stopped"
+	default:
+		return nil
+	}
+	return []store.Wait{{Kind: store.WaitAcknowledgement, Message: fmt.Sprintf(
+		"its process %s %s; it must have by %s", l.Process.Name, what, until.UTC().Format(time.DateTime+" MST"))}}
+}
+
 // fence closes what a lease could still write through, and returns what is left open.
 func (m *Manager) fence(ctx context.Context, l *store.Lease, d *draining, replicas func() store.Replicas) []store.Wait {
-	if l.Fence == config.FenceClient && !l.Passive && !l.Acknowledged {
-		// It stops by itself within stale_after of its last renewal. A run's lease may never have renewed.
-		since := l.HeartbeatAt
-		if l.Life == store.ByRun {
-			since = *l.ReleasingAt
-		}
-		if until := since.Add(l.StaleAfter); l.Now.Before(until) {
-			return []store.Wait{{Kind: store.WaitAcknowledgement, Message: fmt.Sprintf(
-				"its process %s is client-fenced and has not confirmed that it stopped; it must have by %s",
-				l.Process.Name, until.UTC().Format(time.DateTime+" MST"))}}
-		}
-	}
-	var waits []store.Wait
+	waits := awaitedWord(l)
 	for _, s := range l.Sessions {
 		if d.closed[s.ID] {
 			continue

@@ -27,6 +27,10 @@ type Holding struct {
 	Conn driver.Conn
 }
 
+// ErrHandedOver makes Hold leave its lease held. Work returns it when it has
+// no statement in flight, and another process is to ask again with the same id.
+var ErrHandedOver = errors.New("the work was left for another process to continue")
+
 // Hold asks, waits, runs work and releases, however work ends. work's context
 // ends, with the cause, when the lease is lost or aborted, and Hold returns that
 // cause. But work that succeeds stays a success if it was only cut off from
@@ -48,8 +52,11 @@ func (m *Manager) Hold(ctx context.Context, a Ask, onReason func(lockengine.Reas
 	stopRenewing := m.keeper.keep(l, sent)
 	// The outcome stands unless work returns, so a panic releases as a failure.
 	ending := store.Ending{Outcome: store.Failed, Error: lockengine.Errorf(lockengine.Failed, "the step panicked")}
+	handedOver := false
 	defer func() {
-		stopRenewing()
+		if stopRenewing(); handedOver {
+			return
+		}
 		if overruled := m.leave(ctx, l, ending); overruled != nil {
 			err = overruled
 		}
@@ -71,9 +78,11 @@ func (m *Manager) Hold(ctx context.Context, a Ask, onReason func(lockengine.Reas
 	}
 	g := m.keeper.guard(l.ID)
 	defer g.Stop(lockengine.Errorf(lockengine.LeaseLost, "the lease %s has been released, so its connection can no longer be used", l.ID))
-	options.Guard, options.Recorded = g, held.Sessions
+	options.Guard, options.Recorded, options.Inherited = g, held.Sessions, held.Effects
 	err = m.work(ctx, held, options, news, work)
 	switch lost, isLost := errors.AsType[*lockengine.Error](g.Err()); {
+	case errors.Is(err, ErrHandedOver):
+		handedOver = true
 	case err == nil:
 		ending = store.Ending{Outcome: store.Done}
 	case isLost:
@@ -111,8 +120,13 @@ func (m *Manager) askPatiently(ctx context.Context, a Ask, onReason func(lockeng
 func (m *Manager) fenceOptions(ctx context.Context, l *store.Lease) (clickhouse.FenceOptions, error) {
 	login, err := m.warehouse.Login(ctx)
 	options := clickhouse.FenceOptions{Account: m.ClickHouse(), Login: login, Lease: l.ID}
+	options.RecordEffects = func(ctx context.Context, e clickhouse.Effects) error {
+		return throughOutage(ctx, func() error { return m.store.AddEffects(ctx, l, e) })
+	}
 	if err == nil && l.Fence == config.FenceSession {
-		options.Record = func(ctx context.Context, s clickhouse.Session) error { return m.record(ctx, l.ID, s) }
+		options.Record = func(ctx context.Context, s clickhouse.Session) error {
+			return throughOutage(ctx, func() error { return m.store.AddSession(ctx, l.ID, s) })
+		}
 		options.Spare = options.Account.OpenSpare(m.ctx, login, l.ID)
 	}
 	return options, err
@@ -150,11 +164,10 @@ func (m *Manager) stopWhenEnded(ctx context.Context, w *watcher, g *guard.Guard)
 	}
 }
 
-// record waits out an outage of PostgreSQL, for as long as the statement's context lasts.
-func (m *Manager) record(ctx context.Context, id string, s clickhouse.Session) error {
+// throughOutage repeats a write while PostgreSQL is down, for as long as the statement's context lasts.
+func throughOutage(ctx context.Context, write func() error) error {
 	for {
-		err := m.store.AddSession(ctx, id, s)
-		if lockengine.CodeOf(err) != lockengine.Unavailable || !sleep(ctx, retryEvery, nil) {
+		if err := write(); lockengine.CodeOf(err) != lockengine.Unavailable || !sleep(ctx, retryEvery, nil) {
 			return err
 		}
 	}

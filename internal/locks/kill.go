@@ -14,9 +14,6 @@ import (
 	"github.com/tablelock/tablelock/lockengine"
 )
 
-// mayMutate is strict, since it decides whose mutations an abort may kill.
-func mayMutate(k lockengine.Kind) bool { return mayWrite(k) && movesRows(k) }
-
 // stopLeftovers kills what a lease's ending calls for, and says why it spared
 // the rest, by query id or key. Work that succeeded is left to finish. Any other
 // ending kills statements, but only an abort kills an OPTIMIZE or a mutation.
@@ -43,7 +40,7 @@ func (m *Manager) stopLeftovers(ctx context.Context, v *verdict, s clickhouse.Su
 	}
 	others := filter(holders, func(h *store.Lease) bool { return h.Outcome != store.Aborted })
 	for _, mutation := range v.left.mutations {
-		why := whyNotOwn(v.Lease, mutation, others)
+		why := m.whyNotOwn(v, mutation, s, holders)
 		if why == "" {
 			if err := m.warehouse.KillMutation(ctx, mutation); err != nil {
 				why = "it cannot be killed: " + err.Error()
@@ -55,18 +52,37 @@ func (m *Manager) stopLeftovers(ctx context.Context, v *verdict, s clickhouse.Su
 	return spared, nil
 }
 
-// whyNotOwn says why a mutation may not be the aborted lease's, or "" if it must be.
-func whyNotOwn(l *store.Lease, mutation clickhouse.Mutation, others []*store.Lease) string {
-	if l.Prior == nil || !slices.Contains(l.Tables(mayMutate), mutation.Table()) {
-		return "it is not killed, because it may be nobody's"
+// whyNotOwn says why a mutation is not shown to be the aborted lease's, or "" if it is.
+func (m *Manager) whyNotOwn(v *verdict, mutation clickhouse.Mutation, s clickhouse.Survey, holders []*store.Lease) string {
+	table := mutation.Table()
+	if v.progress.authors[table] == nil {
+		v.progress.authors[table] = new(clickhouse.Background[map[string]string])
 	}
-	for _, o := range others {
-		if slices.Contains(o.Tables(mayMutate), mutation.Table()) && len(leftoversOf(o, clickhouse.Survey{Mutations: []clickhouse.Mutation{mutation}}).mutations) > 0 {
-			return fmt.Sprint("it is not killed, because it may belong to ", o.Who)
+	search := v.progress.authors[table]
+	authors, done := search.Result(time.Now())
+	author, known := authors[mutation.Key()]
+	if !known {
+		if done {
+			*search = clickhouse.Background[map[string]string]{} // The mutation is newer than that search.
 		}
+		all := on([]lockengine.Table{table}, s.Mutations)
+		search.Start(m.ctx, func(ctx context.Context) (map[string]string, error) { return m.warehouse.Authors(ctx, table, all) })
+		if err := search.Err(); err != nil {
+			return fmt.Sprintf("it is not killed, because the query log cannot show who started it (%.300s); %s", err, useKillMutation)
+		}
+		return "it will be killed if the query log shows that this holder started it"
 	}
-	return ""
+	i := slices.IndexFunc(holders, func(h *store.Lease) bool { return h.ID == author })
+	switch {
+	case author == v.ID, i >= 0 && slices.Contains(holders[i].Ancestors, v.ID):
+		return ""
+	case i >= 0:
+		return fmt.Sprint("it is not killed, because it may belong to ", holders[i].Who)
+	}
+	return "it is not killed, because nothing shows that this holder started it; " + useKillMutation
 }
+
+const useKillMutation = "to stop it, use Kill mutation ('tablelock kill-mutation')"
 
 // breakOffMerges stops the parts that an aborted lease's killed mutations and
 // OPTIMIZE are still writing. The only way to do that stops the whole table's
@@ -86,7 +102,7 @@ func (m *Manager) breakOffMerges(v *verdict, s clickhouse.Survey, others []*stor
 		foreignOptimize := slices.ContainsFunc(s.Statements, func(st clickhouse.Statement) bool {
 			return st.Lease != v.ID && slices.ContainsFunc(on(table, s.Merges), func(o clickhouse.Merge) bool { return runs(st, o) })
 		}) || slices.ContainsFunc(others, func(o *store.Lease) bool {
-			return slices.Contains(o.Tables(func(k lockengine.Kind) bool { return k == lockengine.KindOptimize }), merge.Table())
+			return slices.Contains(o.Tables(isOptimize), merge.Table())
 		})
 		switch {
 		case foreignOptimize:
@@ -115,7 +131,7 @@ func (m *Manager) breakOff(stop store.StoppedMerges, merge clickhouse.Merge) {
 				return err
 			}
 			err := m.warehouse.StopMerges(ctx, stop.Place, merge.Table())
-			if _, refused := errors.AsType[*clickhouse.Exception](err); refused {
+			if clickhouse.Refused(err) {
 				return errors.Join(err, m.store.StartedMerges(ctx, stop))
 			}
 			for deadline := time.Now().Add(5 * time.Second); err == nil && time.Now().Before(deadline) && sleep(ctx, 50*time.Millisecond, nil); {

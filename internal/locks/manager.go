@@ -52,12 +52,14 @@ type Manager struct {
 	closing sync.RWMutex
 	tasks   sync.WaitGroup
 
-	sender   sender
-	watchers watchers
-	keeper   keeper
-	drainer  drainer
-	looks    looks
-	untold   nudge
+	sender    sender
+	watchers  watchers
+	keeper    keeper
+	drainer   drainer
+	looks     looks
+	untold    nudge
+	returns   returns
+	discovery discovery
 	// breaking is held while merges are stopped for an abort.
 	breaking sync.Mutex
 }
@@ -93,6 +95,8 @@ func Open(ctx context.Context, opts Options) (*Manager, error) {
 	m.startDraining()
 	if m.config == nil {
 		m.followSettings()
+	} else {
+		m.discoverOnDemand()
 	}
 	return m, nil
 }

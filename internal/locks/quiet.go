@@ -15,7 +15,6 @@ type leftovers struct {
 	statements []clickhouse.Statement
 	mutations  []clickhouse.Mutation
 	merges     []clickhouse.Merge
-	backlogs   []clickhouse.Backlog
 }
 
 // leftoversOf picks a lease's work out of a survey.
@@ -40,35 +39,59 @@ func leftoversOf(l *store.Lease, s clickhouse.Survey) leftovers {
 			return m.IsMutation && !slices.ContainsFunc(prior, m.IsFor) &&
 				(l.Owed == nil || len(l.Owed.Mutations) > 0 || slices.Contains(l.Owed.Merges, m.Key()))
 		}),
-		backlogs: filter(s.Backlogs, func(b clickhouse.Backlog) bool { return b.Lease == l.ID || slices.Contains(tables, b.Table()) }),
 	}
 }
 
 // judge adds what ClickHouse still does for a lease to its waits, and stops what may be stopped.
 func (m *Manager) judge(ctx context.Context, v *verdict, s clickhouse.Survey) error {
+	d := v.progress
+	backlogs := s.BlindSpots(v.Tables(mayWrite))
 	v.left = leftoversOf(v.Lease, s)
-	complete := v.fenced && len(v.left.statements) == 0 && len(v.left.backlogs) == 0
-	for _, name := range s.Silent {
-		complete = false
-		if !slices.ContainsFunc(v.waits, func(w store.Wait) bool { return w.Replica == name }) {
-			v.waits = append(v.waits, store.Wait{Kind: store.WaitReplica, Replica: name, Message: "the replica " + name + " does not answer"})
+	complete := false
+	if v.fenced && len(v.left.statements)+len(backlogs) == 0 {
+		if d.delivery == nil {
+			d.delivery = m.warehouse.Follow(v.ID, v.Tables(mayWrite), v.Effects.Optimized || len(v.Tables(isOptimize)) > 0)
 		}
-	}
-	for _, t := range v.Tables(mayWrite) {
-		if err := s.Hidden[t]; err != nil {
-			complete = false
-			v.waits = append(v.waits, store.Wait{Kind: store.WaitCheck, Table: t.String(), Message: err.Error()})
+		backlogs = d.delivery.Advance(m.ctx, s)
+		v.left = v.left.without(filter(v.left.mutations, d.delivery.IsLater))
+		mutating := len(v.left.mutations)+len(v.left.merges) > 0
+		if !mutating && d.mutating {
+			d.delivery.Again()
+			backlogs = d.delivery.Advance(m.ctx, s)
 		}
+		d.mutating, complete = mutating, d.delivery.Arrived()
 	}
 	owed := store.Work{Mutations: keysOf(v.left.mutations), Merges: keysOf(v.left.merges)}
-	if complete && len(owed.Mutations)+len(owed.Merges) > 0 && !reflect.DeepEqual(&owed, v.Owed) {
+	if complete && (d.mutating || len(backlogs) > 0) && !reflect.DeepEqual(&owed, v.Owed) {
 		if err := m.store.SetOwed(ctx, v.Lease, owed); err != nil {
 			return err
 		}
 	}
 	spared, err := m.stopLeftovers(ctx, v, s)
 	v.waits = append(v.waits, v.left.describe(spared)...)
+	for _, b := range backlogs {
+		if w := waitFor(b); w.Kind != store.WaitReplica || !slices.ContainsFunc(v.waits, func(said store.Wait) bool { return said.Kind == w.Kind && said.Replica == w.Replica }) {
+			v.waits = append(v.waits, w)
+		}
+	}
 	return err
+}
+
+// without leaves out some mutations, and their parts.
+func (left leftovers) without(later []clickhouse.Mutation) leftovers {
+	left.mutations = filter(left.mutations, func(m clickhouse.Mutation) bool { return !slices.Contains(keysOf(later), m.Key()) })
+	left.merges = filter(left.merges, func(m clickhouse.Merge) bool { return !slices.ContainsFunc(later, m.IsFor) })
+	return left
+}
+
+func waitFor(b clickhouse.Backlog) store.Wait {
+	kind := store.WaitBacklog
+	if b.Absent {
+		kind = store.WaitReplica
+	} else if b.Unseen {
+		kind = store.WaitCheck
+	}
+	return store.Wait{Kind: kind, Message: b.Message, Table: b.Table, Replica: b.Replica}
 }
 
 // describe words the leftovers. spared says, by query id or key, why one was not stopped.
@@ -103,14 +126,6 @@ func (left leftovers) describe(spared map[string]string) []store.Wait {
 	for _, m := range filter(left.merges, func(m clickhouse.Merge) bool { return !slices.ContainsFunc(left.mutations, m.IsFor) }) {
 		add(store.Wait{Kind: store.WaitMerge, Table: m.Table().String(), Replica: m.Replica,
 			Message: fmt.Sprintf("the part %s of %s is still being rewritten", m.Part, m.Table())}, m.Key())
-	}
-	for _, b := range left.backlogs {
-		w := store.Wait{Kind: store.WaitBacklog, Replica: b.Replica, Message: "ClickHouse still has " + b.What}
-		if b.Lease == "" {
-			w.Table = b.Table().String()
-			w.Message += " for " + w.Table
-		}
-		add(w, "")
 	}
 	return waits
 }

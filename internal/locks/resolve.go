@@ -27,11 +27,11 @@ func (m *Manager) resolve(ctx context.Context, r lockengine.Request, database st
 	if err != nil {
 		return nil, cannotFollow(err)
 	}
-	return follow(named, links)
+	return follow(r, database, named, links)
 }
 
 func cannotFollow(err error) error {
-	return lockengine.Errorf(lockengine.Unavailable, "cannot look for materialized views and Distributed tables to lock as well: %v", err)
+	return lockengine.Errorf(lockengine.Unavailable, "cannot look for the views and tables behind it, which are locked as well: %v", err)
 }
 
 // movesRows reports whether work of this kind can read or write rows through a table.
@@ -42,28 +42,51 @@ func movesRows(k lockengine.Kind) bool {
 func followedTables(r lockengine.Request, resources []lockengine.Resource) []lockengine.Table {
 	var tables []lockengine.Table
 	for _, resource := range resources {
-		if t, err := lockengine.ParseCanonical(resource.Table); err == nil && !r.NoViews && movesRows(resource.Kind) {
+		if t, err := lockengine.ParseCanonical(resource.Table); err == nil && !r.NoViews {
 			tables = append(tables, t)
 		}
 	}
 	return tables
 }
 
-// follow adds, for each resource, the same on every table that its rows reach.
-func follow(resources []lockengine.Resource, links clickhouse.Links) ([]lockengine.Resource, error) {
+// reaches reports whether work of a kind also touches the table at the end of a link.
+func reaches(k lockengine.Kind, link clickhouse.LinkKind) bool {
+	switch link {
+	case clickhouse.LinkAlias:
+		return true
+	case clickhouse.LinkSelect:
+		return k == lockengine.KindRead
+	case clickhouse.LinkFeed:
+		return movesRows(k) && k != lockengine.KindRead
+	}
+	return movesRows(k)
+}
+
+// follow adds, for each resource of a request, the same on every table that it reaches.
+func follow(request lockengine.Request, database string, resources []lockengine.Resource, links clickhouse.Links) ([]lockengine.Resource, error) {
 	all := slices.Clone(resources)
+	// A stronger lock on a table hides the others there, which can lead elsewhere: a read of a view that is also replaced.
+	for _, lock := range request.Locks {
+		alone, err := lockengine.Request{Locks: []lockengine.Lock{lock}}.Resources(database)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, alone...)
+	}
 	seen := make(map[lockengine.Resource]bool)
 	for i := 0; i < len(all); i++ {
 		r := all[i]
 		r.Via = ""
 		table, err := lockengine.ParseCanonical(r.Table)
-		if err != nil || seen[r] || !movesRows(r.Kind) {
+		if err != nil || seen[r] {
 			continue
 		}
 		seen[r] = true
 		for _, link := range links[table] {
-			r.Table, r.Via = link.To.String(), link.Why
-			all = append(all, r)
+			if reaches(r.Kind, link.Kind) {
+				r.Table, r.Via = link.To.String(), link.Why
+				all = append(all, r)
+			}
 		}
 	}
 	return lockengine.Normalize(all)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync/atomic"
 
 	"go.uber.org/zap"
 
@@ -29,8 +30,7 @@ func (m *Manager) refreshSettings(ctx context.Context) error {
 	}
 	m.warehouse.SetCluster(shared.Cluster)
 	if shared.Cluster != "" {
-		// A replica that cannot be reached now is tried again at the next refresh.
-		_ = m.warehouse.Discover(ctx)
+		_ = m.discover(ctx) // A replica that cannot be reached now is tried again at the next refresh.
 	}
 	m.settings.Store(shared)
 	return nil
@@ -40,7 +40,7 @@ func (m *Manager) refreshSettings(ctx context.Context) error {
 func (m *Manager) shareSettings(ctx context.Context, s store.Settings) error {
 	s.Timing, s.Fence, s.Cluster, s.Version = m.config.Timing, m.config.ClickHouse.Fence, m.config.ClickHouse.Cluster, m.process.Version
 	m.warehouse.SetCluster(s.Cluster)
-	if err := m.warehouse.Discover(ctx); err != nil && ctx.Err() == nil {
+	if err := m.discover(ctx); err != nil && ctx.Err() == nil {
 		m.log.Warn("cannot reach all of ClickHouse", zap.Error(err))
 	}
 	if login, err := m.warehouse.Login(ctx); err == nil {
@@ -54,6 +54,50 @@ func (m *Manager) shareSettings(ctx context.Context, s store.Settings) error {
 		return err
 	}
 	return m.store.ShareSettings(ctx, s)
+}
+
+// discovery says when ClickHouse's nodes and users have to be looked for again.
+type discovery struct {
+	// current is set while the last search was complete, and no holder has met an unknown node since.
+	current  atomic.Bool
+	activity store.Activity
+	wanted   nudge
+}
+
+// discover leaves an idle ClickHouse alone, so that a service which sleeps when idle can do so.
+func (m *Manager) discover(ctx context.Context) error {
+	d := &m.discovery
+	if used := m.inUse(ctx, &d.activity); d.current.Swap(true) && !used {
+		return nil
+	}
+	err := m.warehouse.Discover(ctx)
+	// A worker can do without, and may lack the grants for good.
+	if err != nil && m.config != nil {
+		d.current.Store(false)
+	}
+	return err
+}
+
+// inUse reports whether any lease has been live since the call that left seen.
+func (m *Manager) inUse(ctx context.Context, seen *store.Activity) bool {
+	now, err := m.store.Activity(ctx)
+	if err != nil {
+		return false
+	}
+	ended := !now.LastEnd.Equal(seen.LastEnd)
+	*seen = now
+	return now.Live || ended
+}
+
+// discoverOnDemand lets a server notice that an idle ClickHouse has moved to another host.
+func (m *Manager) discoverOnDemand() {
+	m.discovery.wanted = newNudge()
+	m.store.Subscribe(store.DiscoverChannel, func(node string) {
+		if node != "" {
+			m.discovery.current.Store(false)
+			m.discovery.wanted.send()
+		}
+	})
 }
 
 func (m *Manager) followSettings() {
@@ -71,10 +115,11 @@ func (m *Manager) followSettings() {
 }
 
 // fenceFor says how a holder that writes as that identity can be fenced.
-func (m *Manager) fenceFor(writer clickhouse.Identity) (string, error) {
+func (m *Manager) fenceFor(ctx context.Context, writer clickhouse.Identity) (string, error) {
 	s := m.settings.Load()
 	switch {
 	case s.Node != "" && s.Cluster == "" && writer.Node != s.Node:
+		_ = m.store.Exec(ctx, `SELECT pg_notify($1, left($2, 1000))`, store.DiscoverChannel, store.Storable(writer.Node)) // The next try sends it again.
 		return "", lockengine.Errorf(lockengine.Unavailable,
 			"this holder would write to the ClickHouse node %s, but tablelock watches only %s and could not tell when it has finished; "+
 				"give both the same CLICKHOUSE_URL host, or set clickhouse.cluster", writer.Node, s.Node)
@@ -90,12 +135,12 @@ func (m *Manager) ownFence(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if fence, err := m.fenceFor(login.Identity); err == nil {
+	if fence, err := m.fenceFor(ctx, login.Identity); err == nil {
 		return fence, nil
 	}
 	// ClickHouse may have moved to another host since this process last asked.
 	if login, err = m.warehouse.Identify(ctx); err != nil {
 		return "", err
 	}
-	return m.fenceFor(login.Identity)
+	return m.fenceFor(ctx, login.Identity)
 }

@@ -34,7 +34,7 @@ func (m *Manager) Supervise(ctx context.Context) {
 	every(tick, m.untold, "tell workflows of ended leases", m.tell)
 	every(tick, nil, "look for deadlocks", m.untangle)
 	every(time.Second, nil, "restart merges", m.restartMerges)
-	every(heartbeat, nil, "share settings", m.refreshSettings)
+	every(heartbeat, m.discovery.wanted, "share settings", m.refreshSettings)
 	every(heartbeat, nil, "notice replicas that have returned", m.noticeReturns)
 	every(10*time.Minute, nil, "prune history", m.prune)
 	chores.Wait()
@@ -127,19 +127,6 @@ func (m *Manager) apply(ctx context.Context, remedy *lockengine.Remedy, l *store
 		Audit: &store.AuditRecord{Actor: store.System, Action: actionDeadlock, Target: l.ID, Outcome: string(lockengine.Deadlock), Detail: remedy.Failure.Message},
 	})
 	return err
-}
-
-// noticeReturns ends "gone" for the replicas that answer again, so that their next outage counts.
-func (m *Manager) noticeReturns(ctx context.Context) error {
-	replicas, err := m.store.Replicas(ctx)
-	if err != nil || len(replicas.Gone) == 0 {
-		return err
-	}
-	answering, err := m.warehouse.Answering(ctx)
-	if err != nil {
-		return err
-	}
-	return m.store.Returned(ctx, answering)
 }
 
 func (m *Manager) prune(ctx context.Context) error {

@@ -63,33 +63,3 @@ func (m *Manager) awaitedMutation(ctx context.Context, record *store.AuditRecord
 	}
 	return doomed, nil
 }
-
-// DeclareGone stops waiting for a replica that cannot be reached, until it answers again.
-func (m *Manager) DeclareGone(ctx context.Context, by store.Actor, replica, reason string) error {
-	record := &store.AuditRecord{Actor: by, Action: ActionDeclareGone, Target: replica, Reason: reason}
-	err := checkReason(record)
-	if err == nil {
-		err = m.checkUnreachable(ctx, replica)
-	}
-	if err != nil {
-		return m.refused(ctx, record, err)
-	}
-	record.Outcome = "gone"
-	return m.store.DeclareGone(ctx, replica, record)
-}
-
-func (m *Manager) checkUnreachable(ctx context.Context, replica string) error {
-	holders, err := m.store.Holders(ctx)
-	if err != nil {
-		return err
-	}
-	for _, l := range holders {
-		if slices.ContainsFunc(l.Waits, func(w store.Wait) bool { return w.Kind == store.WaitReplica && w.Replica == replica }) {
-			return nil
-		}
-	}
-	if survey, err := m.looks.statements.start(nil)(ctx); err == nil && slices.Contains(survey.Silent, replica) {
-		return nil
-	}
-	return lockengine.Errorf(lockengine.NotFound, "no replica called %.200q is unreachable; 'tablelock locks' names those that a release waits for", replica)
-}

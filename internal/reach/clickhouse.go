@@ -20,6 +20,11 @@ func ClickHouse(ctx context.Context, account *clickhouse.Account) error {
 	const fix = "check the user, password and database in CLICKHOUSE_URL"
 	err := account.Exec(ctx, "SELECT 1")
 	if err == nil {
+		if err = account.CheckVersion(ctx); errors.Is(err, clickhouse.ErrTooOld) {
+			return &Refusal{err, "upgrade ClickHouse"}
+		}
+	}
+	if err == nil {
 		return nil
 	}
 	if e, ok := errors.AsType[*clickhouse.Exception](err); ok && slices.Contains(loginCodes, e.Code) {

@@ -12,6 +12,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/tablelock/tablelock/internal/locks"
+	"github.com/tablelock/tablelock/internal/store"
 	"github.com/tablelock/tablelock/internal/wire"
 	"github.com/tablelock/tablelock/lockengine"
 )
@@ -22,12 +23,23 @@ type workerInterceptor struct {
 	slots *slots
 }
 
-func leaseIn(header map[string]*common.Payload) (lease string) {
-	if payload := header[wire.LeaseHeader]; payload != nil {
-		// An unreadable header names no lease, and the activity then finds that it has none.
-		_ = converter.GetDefaultDataConverter().FromPayload(payload, &lease)
+func readHeader[T string | store.Order](header map[string]*common.Payload, name string) (value T) {
+	if payload := header[name]; payload != nil {
+		// An unreadable header says nothing, and the activity then finds that it has no lease.
+		_ = converter.GetDefaultDataConverter().FromPayload(payload, &value)
 	}
-	return lease
+	return value
+}
+
+func putHeader[T string | store.Order](ctx workflow.Context, name string, value T) {
+	var none T
+	if payload, err := converter.GetDefaultDataConverter().ToPayload(value); err == nil && value != none {
+		interceptor.WorkflowHeader(ctx)[name] = payload
+	}
+}
+
+func leaseIn(header map[string]*common.Payload) string {
+	return readHeader[string](header, wire.LeaseHeader)
 }
 
 func (w *workerInterceptor) InterceptActivity(ctx context.Context, next interceptor.ActivityInboundInterceptor) interceptor.ActivityInboundInterceptor {
@@ -59,6 +71,7 @@ func (a *activityInterceptor) ExecuteActivity(ctx context.Context, in *intercept
 		result, err = a.Next.ExecuteActivity(ctx, in)
 		return result, wire.Failure(err)
 	}
+	a.step.order = readHeader[store.Order](interceptor.Header(ctx), orderHeader)
 	err = Hold(ctx, locks.Ask{Parent: parent, Attempt: true}, func(ctx context.Context, _ *locks.Holding) (err error) {
 		result, err = a.Next.ExecuteActivity(ctx, in)
 		return err
@@ -106,26 +119,25 @@ type leaseCarrier struct {
 	interceptor.WorkflowOutboundInterceptorBase
 	// inherited is the lease of the workflow that called this one.
 	inherited string
+	calls     calls
 }
 
-func putLease(ctx workflow.Context, lease string) {
-	if payload, err := converter.GetDefaultDataConverter().ToPayload(lease); err == nil && lease != "" {
-		interceptor.WorkflowHeader(ctx)[wire.LeaseHeader] = payload
-	}
+func leaseOf(ctx workflow.Context) string {
+	lease, _ := ctx.Value(wire.WorkflowLeaseKey{}).(string)
+	return lease
 }
 
 func carry(ctx workflow.Context) workflow.Context {
-	lease, _ := ctx.Value(wire.WorkflowLeaseKey{}).(string)
-	putLease(ctx, lease)
+	putHeader(ctx, wire.LeaseHeader, leaseOf(ctx))
 	return ctx
 }
 
 func (c *leaseCarrier) ExecuteActivity(ctx workflow.Context, name string, args ...any) workflow.Future {
-	return c.Next.ExecuteActivity(carry(ctx), name, args...)
+	return c.calls.execute(ctx, func(ctx workflow.Context) workflow.Future { return c.Next.ExecuteActivity(ctx, name, args...) })
 }
 
 func (c *leaseCarrier) ExecuteLocalActivity(ctx workflow.Context, name string, args ...any) workflow.Future {
-	return c.Next.ExecuteLocalActivity(carry(ctx), name, args...)
+	return c.calls.execute(ctx, func(ctx workflow.Context) workflow.Future { return c.Next.ExecuteLocalActivity(ctx, name, args...) })
 }
 
 func (c *leaseCarrier) ExecuteChildWorkflow(ctx workflow.Context, name string, args ...any) workflow.ChildWorkflowFuture {
@@ -134,6 +146,6 @@ func (c *leaseCarrier) ExecuteChildWorkflow(ctx workflow.Context, name string, a
 
 // NewContinueAsNewError passes on only the caller's lease, since this run's own end with it.
 func (c *leaseCarrier) NewContinueAsNewError(ctx workflow.Context, next any, args ...any) error {
-	putLease(ctx, c.inherited)
+	putHeader(ctx, wire.LeaseHeader, c.inherited)
 	return c.Next.NewContinueAsNewError(ctx, next, args...)
 }

@@ -34,6 +34,8 @@ type step struct {
 	locks Locks
 	slots *slots
 	heart *heart
+	// order is set if it was called under a workflow's lease.
+	order store.Order
 
 	mu sync.Mutex
 	// waits counts its requests that are waiting. It has one slot to lend however many there are.
@@ -64,6 +66,7 @@ func Hold(ctx context.Context, ask locks.Ask, work Work) error {
 	info := activity.GetInfo(ctx)
 	ask.Run = runOf(info)
 	ask.Run.ActivityID, ask.Run.ActivityAttempt, ask.Run.TaskToken = info.ActivityID, int(info.Attempt), info.TaskToken
+	ask.Run.Order = s.order
 	if info.IsLocalActivity {
 		// Local activities are numbered apart, and only their own worker can fail them.
 		ask.Run.ActivityID, ask.Run.TaskToken = "local-"+info.ActivityID, nil

@@ -38,7 +38,8 @@ func (s *Store) Admit(ctx context.Context, seen *Lease, a Admission) (*Lease, er
 	var admitted []*Lease
 	admit := func(b *pgx.Batch) {
 		queueLeases(b, &admitted, `UPDATE tablelock.leases SET state = 'held', prior = $3, attempt = $4, sessions = coalesce($5::jsonb, '[]'),
-				granted_at = CASE WHEN blocked IS NULL THEN granted_at ELSE clock_timestamp() END, blocked = NULL
+				granted_at = CASE WHEN blocked IS NULL THEN granted_at ELSE clock_timestamp() END, blocked = NULL,
+				deleted = ancestors <> '{}' AND EXISTS (SELECT FROM tablelock.leases above WHERE above.id = ANY(leases.ancestors) AND above.deleted)
 			WHERE id = $1 AND state = 'granted' AND ticket = $2 AND (blocked IS NOT NULL) = $6
 				AND (life = 'run' OR heartbeat_at > clock_timestamp() - stale_after)
 			RETURNING `+leaseColumns, seen.ID, seen.ticket, a.Prior, a.Attempt, a.Sessions, seen.Blocked != nil)
@@ -118,4 +119,23 @@ func (s *Store) AddSession(ctx context.Context, id string, session clickhouse.Se
 		return lockengine.Errorf(lockengine.Invalid, "the lease %s is not held yet", id)
 	}
 	return l.Err()
+}
+
+// AddEffects records what a holder is about to do, for it and for the leases that it is nested in.
+func (s *Store) AddEffects(ctx context.Context, l *Lease, e clickhouse.Effects) error {
+	_, err := s.pool.Exec(ctx, `UPDATE tablelock.leases SET deleted = deleted OR $2, optimized = optimized OR $3 WHERE id IN (
+		SELECT id FROM tablelock.leases WHERE id = ANY($1) ORDER BY id FOR UPDATE)`, append([]string{l.ID}, l.Ancestors...), e.Deleted, e.Optimized)
+	return explain(err)
+}
+
+// UnfinishedRelatives returns the leases beside an attempt, or beside one of its ancestors, that were
+// Releasing before it asked, or whose activity its workflow has seen the end of.
+func (s *Store) UnfinishedRelatives(ctx context.Context, l *Lease) ([]*Lease, error) {
+	var run Run
+	if l.Run != nil {
+		run = *l.Run
+	}
+	return s.find(ctx, `state <> 'ended' AND ancestors <> '{}' AND ancestors[cardinality(ancestors)] = ANY($1) AND id <> ALL($1)
+		AND (releasing_at <= $2 OR state IN ('held', 'releasing') AND is_attempt AND run->>'run_id' = $3 AND (run->'order'->>'number')::int < $4)
+		ORDER BY number`, l.Ancestors, l.AskedAt, run.RunID, run.Order.Finished)
 }

@@ -64,6 +64,9 @@ type Process struct {
 	Version string `json:"version"`
 }
 
+// RoleRun is the role of `tablelock run`.
+const RoleRun = "run"
+
 // Run is the Temporal run that asked for a lease.
 type Run struct {
 	Namespace    string `json:"namespace"`
@@ -74,6 +77,17 @@ type Run struct {
 	ActivityID      string `json:"activity_id,omitempty"`
 	ActivityAttempt int    `json:"activity_attempt,omitempty"`
 	TaskToken       []byte `json:"task_token,omitempty"`
+	// Order is set when that activity was called under a workflow's lease.
+	Order Order `json:"order,omitzero"`
+}
+
+// Order places an activity among those that its workflow run has called, which are numbered from 1.
+type Order struct {
+	Number int `json:"number"`
+	// When it was called, the workflow had seen the end of every activity below
+	// Finished, and of none from Parallel on.
+	Finished int `json:"finished"`
+	Parallel int `json:"parallel"`
 }
 
 // Work names mutations and parts in progress, by their keys.
@@ -147,6 +161,8 @@ type Lease struct {
 	// Passive leases never write: their attempts do.
 	Passive  bool
 	Sessions []clickhouse.Session
+	// Effects include those of the leases nested in it, and of those that it is nested in when it starts.
+	Effects clickhouse.Effects
 	// Acknowledged means that the holder has said that it stopped.
 	Acknowledged              bool
 	StaleAfter, TakeoverAfter time.Duration
@@ -242,7 +258,7 @@ func statusOf(state State, grantedAt *time.Time, blocked *lockengine.Reason) loc
 
 const leaseColumns = `id, number, state, ancestors, is_attempt, request, default_database, resources, lines, reached, ticket, tokens, batch,
 	class, job, job_id, step, transformation, label, person, maintenance, owner, process, run, is_unique, attempt,
-	life, fence, passive, sessions, acknowledged, stale_after, takeover_after,
+	life, fence, passive, sessions, deleted, optimized, acknowledged, stale_after, takeover_after,
 	clock_timestamp(), asked_at, heartbeat_at, granted_at, releasing_at, ended_at,
 	blocked, prior, owed, waits, outcome, error, ended_by, end_reason, untold`
 
@@ -250,7 +266,7 @@ func scanLease(row pgx.CollectableRow) (*Lease, error) {
 	l := new(Lease)
 	return l, row.Scan(&l.ID, &l.Number, &l.State, &l.Ancestors, &l.IsAttempt, &l.Request, &l.Database, &l.Resources, &l.Lines, &l.reached, &l.ticket, &l.Tokens, &l.Batch,
 		&l.Class, &l.Job, &l.JobID, &l.Step, &l.Transformation, &l.Label, &l.Person, &l.Maintenance, &l.Owner, &l.Process, &l.Run, &l.Unique, &l.Attempt,
-		&l.Life, &l.Fence, &l.Passive, &l.Sessions, &l.Acknowledged, &l.StaleAfter, &l.TakeoverAfter,
+		&l.Life, &l.Fence, &l.Passive, &l.Sessions, &l.Effects.Deleted, &l.Effects.Optimized, &l.Acknowledged, &l.StaleAfter, &l.TakeoverAfter,
 		&l.Now, &l.AskedAt, &l.HeartbeatAt, &l.GrantedAt, &l.ReleasingAt, &l.EndedAt,
 		&l.Blocked, &l.Prior, &l.Owed, &l.Waits, &l.Outcome, &l.Error, &l.EndedBy, &l.EndReason, &l.untold)
 }

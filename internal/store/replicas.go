@@ -2,8 +2,10 @@ package store
 
 import (
 	"context"
+	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype/zeronull"
 
 	"github.com/tablelock/tablelock/internal/clickhouse"
 )
@@ -14,12 +16,15 @@ type Replicas struct {
 	Names map[string]string
 	// Gone are the replicas and nodes that an operator declared gone.
 	Gone []string
+	// ReturnedAt is when one of them last came back. It is zero once all have caught up.
+	ReturnedAt time.Time
 }
 
 // Replicas returns what is remembered of the nodes.
 func (s *Store) Replicas(ctx context.Context) (r Replicas, err error) {
 	err = s.pool.QueryRow(ctx, `SELECT (SELECT coalesce(jsonb_object_agg(node, name), '{}') FROM tablelock.replicas),
-		ARRAY(SELECT name FROM tablelock.gone)`).Scan(&r.Names, &r.Gone)
+		ARRAY(SELECT name FROM tablelock.gone ORDER BY name), (SELECT max(returned_at) FROM tablelock.replicas)`).
+		Scan(&r.Names, &r.Gone, (*zeronull.Timestamptz)(&r.ReturnedAt))
 	return r, explain(err)
 }
 
@@ -38,10 +43,15 @@ func (s *Store) DeclareGone(ctx context.Context, name string, record *AuditRecor
 	})
 }
 
-// Returned forgets that the replicas were gone.
+// Returned forgets that the replicas were gone, and notes that the cluster has to catch up.
 func (s *Store) Returned(ctx context.Context, names []string) error {
-	_, err := s.pool.Exec(ctx, `DELETE FROM tablelock.gone WHERE name = ANY($1)`, names)
-	return explain(err)
+	return s.Exec(ctx, `WITH back AS (DELETE FROM tablelock.gone WHERE name = ANY($1) RETURNING 1)
+		UPDATE tablelock.replicas SET returned_at = clock_timestamp() WHERE EXISTS (SELECT FROM back)`, names)
+}
+
+// CaughtUp records that the replicas which had returned by that time have caught up.
+func (s *Store) CaughtUp(ctx context.Context, returnedAt time.Time) error {
+	return s.Exec(ctx, `UPDATE tablelock.replicas SET returned_at = NULL WHERE returned_at <= $1`, returnedAt)
 }
 
 // StoppedMerges is a table whose merges may have been stopped to abort a lease.

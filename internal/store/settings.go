@@ -13,6 +13,9 @@ import (
 // SettingsChannel is notified when the settings change.
 const SettingsChannel = "tablelock_settings"
 
+// DiscoverChannel is notified when a holder is on a node that the settings do not know.
+const DiscoverChannel = "tablelock_discover"
+
 // Settings is what the server shares with its workers.
 type Settings struct {
 	Timing  config.Timing `json:"timing"`

@@ -8,8 +8,10 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/tablelock/tablelock/internal/clickhouse"
+	"github.com/tablelock/tablelock/internal/clock"
 	"github.com/tablelock/tablelock/internal/locks"
 	"github.com/tablelock/tablelock/internal/statement"
 	"github.com/tablelock/tablelock/lockengine"
@@ -20,6 +22,7 @@ var version = regexp.MustCompile(` \(version \d[^()]*(\([^()]*\))?\)`)
 // Send runs one statement in a holder's one session, with rows if it is an
 // INSERT that takes them, and returns how many it wrote. ClickHouse's refusal
 // has the code failed. After any other error the statement may still have run.
+// Other replicas may have yet to run one that succeeds.
 func Send(ctx context.Context, h *locks.Holding, settings url.Values, sql string, rows io.Reader) (int64, error) {
 	params := url.Values{"session_id": {h.ID}}
 	maps.Copy(params, settings)
@@ -29,11 +32,34 @@ func Send(ctx context.Context, h *locks.Holding, settings url.Values, sql string
 		params.Set("query", sql)
 	}
 	written, err := clickhouse.Send(ctx, h.Transport, params, rows)
+	if clickhouse.GoesOn(err) {
+		return 0, nil
+	}
+	return written, explain(err, sql)
+}
+
+// SendNext runs the next statement of a holder's script, with the errors of Send.
+// If ClickHouse stops waiting for some replica, it waits instead.
+func SendNext(ctx context.Context, m *locks.Manager, h *locks.Holding, script *clickhouse.Script, settings url.Values, sql string) error {
+	if _, err := script.Send(ctx, settings, sql); !clickhouse.GoesOn(err) {
+		return explain(err, sql)
+	}
+	for replication := m.Replicating(h, h.Written()); ; {
+		if lacking, _, err := replication.Check(ctx); lacking == "" {
+			return err
+		}
+		if !clock.Sleep(ctx, 500*time.Millisecond) {
+			return context.Cause(ctx)
+		}
+	}
+}
+
+func explain(err error, sql string) error {
 	if refusal, ok := errors.AsType[*clickhouse.Exception](err); ok {
-		return 0, lockengine.Errorf(lockengine.Failed, "%s", statement.Scrub(version.ReplaceAllString(refusal.Message, ""), sql))
+		return lockengine.Errorf(lockengine.Failed, "%s", statement.Scrub(version.ReplaceAllString(refusal.Message, ""), sql))
 	}
 	if err != nil && lockengine.CodeOf(err) == "" {
-		return 0, lockengine.Errorf(lockengine.Unavailable, "the connection to ClickHouse broke: %v", err)
+		return lockengine.Errorf(lockengine.Unavailable, "the connection to ClickHouse broke: %v", err)
 	}
-	return written, err
+	return err
 }

@@ -28,9 +28,7 @@ func TestAnAbortStopsTheWholeGroup(t *testing.T) {
 	for _, flags := range []string{"--table t --kill-after 3s", "--table t --kill-after 3s --no-gateway"} {
 		p := b.sh(flags, stubborn).printed("self=")
 		b.abort(p.value("TABLELOCK_LEASE"), "wrong day")
-		if strings.Contains(flags, "--no-gateway") {
-			assert.Empty(t, strings.Trim(stateOf(p.number("self")), "Z"), "a client-fenced lock passed on while its command lived")
-		}
+		assert.Empty(t, strings.Trim(stateOf(p.number("self")), "Z"), "the lock passed on while its command lived")
 		p.exits(79).printed("term").said("wrong day").said(servertest.AdminEmail)
 		awaitEnd(t, p.number("child"))
 	}

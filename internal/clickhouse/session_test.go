@@ -6,20 +6,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tablelock/tablelock/internal/teststack"
-	"github.com/tablelock/tablelock/lockengine"
 )
 
 func TestMain(m *testing.M) { teststack.Main(m) }
-
-// The embedded engine has no replicated tables, so this is as far as the query can be tried.
-func TestClickHouseAcceptsTheReplicationQuery(t *testing.T) {
-	env := teststack.NewClickHouse(t)
-	account, err := ParseAccount(env.ClickHouseURL)
-	require.NoError(t, err)
-	backlogs, _, err := NewWarehouse(account, nil).replicationBacklogs(t.Context(), []lockengine.Table{{Database: env.Database, Name: "t"}})
-	require.NoError(t, err)
-	require.Empty(t, backlogs)
-}
 
 func TestASessionDoesNotInheritTheSettingsThatOpenedIt(t *testing.T) {
 	account, err := ParseAccount(teststack.NewClickHouse(t).ClickHouseURL)
