@@ -14,13 +14,15 @@ import (
 	"github.com/tablelock/tablelock/internal/clock"
 )
 
-// roleVar turns a run of the current binary into a server or a worker.
+// roleVar turns a run of the current binary into a server, a worker or `tablelock run`.
 const roleVar = "TABLELOCK_FAULTS_ROLE"
 
 type role struct {
 	Name string
-	// Config is a server's file. A worker has none.
-	Config string
+	// Config and Listen are a server's file and address.
+	Config, Listen string
+	// Command is the job of a process that is `tablelock run`.
+	Command *job
 	// FirstID begins a range of visit ids that no other process has.
 	FirstID uint64
 }
@@ -35,6 +37,9 @@ func RunChild() {
 	var r role
 	if err := json.Unmarshal([]byte(text), &r); err != nil {
 		panic(err)
+	}
+	if r.Command != nil {
+		os.Exit(r.command())
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	start := r.work
@@ -54,7 +59,7 @@ func RunChild() {
 }
 
 func (r role) serve(context.Context) error {
-	if status := cli.Main([]string{"serve", "--config", r.Config, "--listen", "127.0.0.1:0", "--log-format", "text"}); status != 0 {
+	if status := cli.Main([]string{"serve", "--config", r.Config, "--listen", r.Listen, "--log-format", "text"}); status != 0 {
 		return fmt.Errorf("exit status %d", status)
 	}
 	return nil

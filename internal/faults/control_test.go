@@ -80,7 +80,7 @@ func killedClient(s stage, mode Mode) set {
 
 func unfinishedMutation(s stage, mode Mode) set {
 	on := s.newSet(true)
-	s.must(s.clickHouse.Exec(s.ctx, "SYSTEM STOP MERGES "+on.Table))
+	s.must(s.clickHouses[0].Exec(s.ctx, "SYSTEM STOP MERGES "+on.Table))
 	first := s.start(direct, mode, s.workers[0], part{Set: on})
 	s.must(s.await("the first mutation to be sent", func() bool {
 		reads := s.reads(first)
@@ -91,7 +91,7 @@ func unfinishedMutation(s stage, mode Mode) set {
 	}
 	next := s.start(direct, mode, s.workers[1], part{Set: on})
 	s.awaitEndOrHoldUp(next, "mutation")
-	s.must(s.clickHouse.Exec(s.ctx, "SYSTEM START MERGES "+on.Table))
+	s.must(s.clickHouses[0].Exec(s.ctx, "SYSTEM START MERGES "+on.Table))
 	s.succeeds(first)
 	s.succeeds(next)
 	return on

@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"cmp"
 	"errors"
 	"syscall"
 	"time"
@@ -43,6 +44,25 @@ var workerFaults = []fault{
 		clock.Sleep(r.ctx, delay)
 		return err
 	}},
+	{"kill or freeze `tablelock run`", func(r *rig, d dice) error {
+		var p *process
+		err := r.await("a command to hold", func() bool {
+			var name string
+			_ = r.postgres.QueryRow(r.ctx, `SELECT job FROM tablelock.leases WHERE state = 'held' AND process->>'role' = 'run' LIMIT 1`).Scan(&name) // None is no error.
+			found, _ := r.commands.Load(name)
+			p, _ = found.(*process)
+			return p != nil
+		})
+		switch {
+		case err != nil:
+		case d.percent(50):
+			p.signal(syscall.SIGKILL)
+		default:
+			err = r.freeze(p, d.between(1200, 4500))
+		}
+		return err
+	}},
+	{"abort a holder", (*rig).abort},
 }
 
 var serviceFaults = []fault{
@@ -53,8 +73,9 @@ var serviceFaults = []fault{
 	{"cut a server's connections", func(r *rig, d dice) error { return r.cut(pick(d, r.servers), d) }},
 	{"restart PostgreSQL", func(r *rig, d dice) error { return r.bounce(r.Stack.Postgres, d) }},
 	{"restart Temporal", func(r *rig, d dice) error { return r.bounce(r.Stack.Temporal, d) }},
-	{"restart ClickHouse", func(r *rig, d dice) error { return r.bounce(r.Stack.ClickHouse[0], d) }},
 }
+
+var restartClickHouse = fault{"restart ClickHouse", func(r *rig, d dice) error { return r.bounce(r.Stack.ClickHouse[0], d) }}
 
 // victim is usually a worker that has just read and has yet to write, and
 // otherwise any worker, whatever it is doing.
@@ -65,7 +86,7 @@ func (r *rig) victim(d dice) *process {
 	}
 	select {
 	case name := <-r.journal.exposed:
-		return r.worker(name)
+		return cmp.Or(r.worker(name), anyone)
 	case <-time.After(3 * time.Second):
 		return anyone
 	}

@@ -37,6 +37,8 @@ const (
 	direct     form = "direct"   // the plugin's Hold
 	inActivity form = "activity" // activities.Hold
 	inWorkflow form = "workflow" // workflows.Hold, with an activity for each part
+	inCommand  form = "run"      // `tablelock run`, with one part
+	asChange   form = "change"   // a queued change, which reads and writes a mutated set in one statement
 )
 
 // job is one request, and what is done under it. It is tried until it succeeds.

@@ -49,7 +49,10 @@ func (j *journal) read(stdout io.Reader) {
 func (j *journal) record(v visit) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.visits[v.ID], j.grants[v.grant()] = v, true
+	if j.visits[v.ID] = v; v.Form == asChange && v.Answered == 0 {
+		return // It may not have been granted yet.
+	}
+	j.grants[v.grant()] = true
 	pausing, writing := v.Sent == 0 && v.Part.Pause > 0, v.Sent != 0 && v.Part.Slow > 0
 	if v.Error == "" && v.Answered == 0 && (pausing || writing) {
 		select {

@@ -49,8 +49,19 @@ func judge(history []visit, final map[set]contents) Verdict {
 	verdict := Verdict{Found: make(map[Harm][]string)}
 	bySet, byTable := make(map[set][]visit), make(map[string][]visit)
 	for _, v := range history {
-		// A visit whose read failed sent nothing more, and may have begun after its lease had gone.
-		if _, judged := final[v.Part.Set]; judged && v.Read != 0 {
+		switch c, judged := final[v.Part.Set]; {
+		case !judged, v.Read == 0:
+			// A visit whose read failed sent nothing more, and may have begun after its lease had gone.
+		case v.Form == asChange:
+			// Only its stamp says what it read, and nothing says when it held.
+			if i := slices.IndexFunc(c.Stamps, func(s stamp) bool { return s.ID == v.ID }); i >= 0 {
+				v.Saw = c.Stamps[i].Saw
+			} else if v.Answered == 0 {
+				verdict.Unacknowledged++
+				continue
+			}
+			bySet[v.Part.Set] = append(bySet[v.Part.Set], v)
+		default:
 			bySet[v.Part.Set] = append(bySet[v.Part.Set], v)
 			byTable[v.Part.Set.Table] = append(byTable[v.Part.Set.Table], v)
 		}

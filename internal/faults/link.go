@@ -17,13 +17,13 @@ type link struct{ *toxiproxy.Proxy }
 // links are all the connections of one process.
 type links struct{ postgres, temporal, clickHouse link }
 
-// openLinks returns the links, and the variables that lead a process through them.
-func openLinks(s Services) (l links, env []string, err error) {
+// openLinks returns the links, and the variables that lead a process through them to one replica.
+func openLinks(s Services, replica int) (l links, env []string, err error) {
 	database, err := url.Parse(s.DatabaseURL)
 	if err != nil {
 		return l, nil, err
 	}
-	warehouse, err := url.Parse(s.ClickHouseURL)
+	warehouse, err := url.Parse(s.ClickHouseURLs[replica%len(s.ClickHouseURLs)])
 	if err != nil {
 		return l, nil, err
 	}

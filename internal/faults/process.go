@@ -21,6 +21,10 @@ type process struct {
 	links links
 	env   []string
 	life  atomic.Pointer[life]
+	// server is the one that a worker's commands and changes go to.
+	server *process
+	// ends is set if it may end by itself.
+	ends bool
 }
 
 // life is one run of a process.
@@ -28,6 +32,7 @@ type life struct {
 	*os.Process
 	// over closes when it has ended and all its news is in the journal.
 	over      chan struct{}
+	status    int
 	dismissed atomic.Bool
 
 	mu    sync.Mutex
@@ -49,7 +54,11 @@ func (p *process) start() error {
 	if err != nil {
 		return err
 	}
-	log, err := os.OpenFile(filepath.Join(p.rig.dir, r.Name+".log"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
+	name := r.Name
+	if r.Command != nil {
+		name = "commands"
+	}
+	log, err := os.OpenFile(filepath.Join(p.rig.dir, name+".log"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}
@@ -74,7 +83,8 @@ func (p *process) start() error {
 	go func() {
 		defer close(l.over)
 		p.rig.journal.read(stdout)
-		if err := cmd.Wait(); !l.dismissed.Load() {
+		err := cmd.Wait()
+		if l.status = cmd.ProcessState.ExitCode(); !l.dismissed.Load() && !p.ends {
 			p.rig.fail(fmt.Errorf("%s ended by itself (%w); see %s", r.Name, err, log.Name()))
 		}
 	}()

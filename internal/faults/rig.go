@@ -5,9 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
+	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -18,16 +22,21 @@ import (
 	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/temporal"
 
+	"github.com/tablelock/tablelock/internal/auth"
 	"github.com/tablelock/tablelock/internal/clock"
 	"github.com/tablelock/tablelock/internal/config"
 	"github.com/tablelock/tablelock/internal/devstack"
+	"github.com/tablelock/tablelock/internal/testcluster"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
 // Services are where a run takes place. The databases and the namespace must be empty.
 type Services struct {
-	DatabaseURL, ClickHouseURL         string
+	DatabaseURL                        string
 	TemporalAddress, TemporalNamespace string
+	// ClickHouseURLs name one node, or the two replicas of Cluster. The processes are spread over them.
+	ClickHouseURLs []string
+	Cluster        testcluster.Cluster
 	// Stack runs them. Only a scenario that restarts them needs it.
 	Stack *devstack.Stack
 }
@@ -46,10 +55,15 @@ type rig struct {
 	servers, workers []*process
 	lives            atomic.Uint64
 	journal          *journal
+	// commands are the processes of `tablelock run` that are alive, by name.
+	commands sync.Map
+	tables   []string
 
-	postgres   *pgxpool.Pool
-	clickHouse driver.Conn
-	temporal   client.Client
+	// token is an admin's.
+	token       string
+	postgres    *pgxpool.Pool
+	clickHouses []driver.Conn
+	temporal    client.Client
 
 	// ctx ends, with the cause, when the run cannot go on.
 	ctx  context.Context
@@ -67,19 +81,31 @@ func startRig(ctx context.Context, s Services, dir string, servers, workers int)
 	if r.postgres, err = pgxpool.New(ctx, s.DatabaseURL); err != nil {
 		return nil, err
 	}
-	if r.clickHouse, err = connect(s.ClickHouseURL); err != nil {
-		return nil, err
+	for _, address := range s.ClickHouseURLs {
+		conn, err := connect(address)
+		if err != nil {
+			return nil, err
+		}
+		r.clickHouses = append(r.clickHouses, conn)
 	}
 	if r.temporal, err = client.NewLazyClient(client.Options{HostPort: s.TemporalAddress, Namespace: s.TemporalNamespace, Logger: devstack.QuietLogger()}); err != nil {
 		return nil, err
 	}
 	file := filepath.Join(dir, "tablelock.yaml")
-	text := fmt.Sprintf("timing: {heartbeat: %s, stale_after: %s, takeover_after: %s}\n", timing.Heartbeat, timing.StaleAfter, timing.TakeoverAfter)
+	text := fmt.Sprintf("timing: {heartbeat: %s, stale_after: %s, takeover_after: %s, change_wait: 100ms, abort_wait: 1s}\n",
+		timing.Heartbeat, timing.StaleAfter, timing.TakeoverAfter)
+	if len(s.ClickHouseURLs) > 1 {
+		text += "clickhouse: {cluster: " + testcluster.Name + "}\n"
+	}
 	if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
 		return nil, err
 	}
 	for i := range servers {
-		if err := r.add(&r.servers, role{Name: fmt.Sprint("server-", i+1), Config: file}); err != nil {
+		listen, err := freeAddress()
+		if err == nil {
+			err = r.add(&r.servers, role{Name: fmt.Sprint("server-", i+1), Config: file, Listen: listen})
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -91,13 +117,27 @@ func startRig(ctx context.Context, s Services, dir string, servers, workers int)
 		if err := r.add(&r.workers, role{Name: fmt.Sprint("worker-", i+1)}); err != nil {
 			return nil, err
 		}
+		r.workers[i].server = r.servers[i%servers]
 	}
-	return r, nil
+	r.token, err = auth.New(r.postgres).Bootstrap(ctx, "faults@example.com")
+	return r, err
+}
+
+// freeAddress is on a port that the system never gives to an outgoing connection,
+// so that a server finds it free again after a restart.
+func freeAddress() (address string, err error) {
+	for range 100 {
+		var listener net.Listener
+		if listener, err = net.Listen("tcp", fmt.Sprint("127.0.0.1:", 10000+rand.IntN(10000))); err == nil {
+			return listener.Addr().String(), listener.Close()
+		}
+	}
+	return "", err
 }
 
 func (r *rig) add(to *[]*process, as role) (err error) {
 	p := &process{rig: r, role: as}
-	if p.links, p.env, err = openLinks(r.Services); err != nil {
+	if p.links, p.env, err = openLinks(r.Services, len(*to)); err != nil {
 		return err
 	}
 	*to = append(*to, p)
@@ -113,21 +153,22 @@ func (r *rig) close() {
 	if r.temporal != nil {
 		r.temporal.Close()
 	}
-	if r.clickHouse != nil {
-		_ = r.clickHouse.Close() // It has nothing to flush.
+	for _, conn := range r.clickHouses {
+		_ = conn.Close() // It has nothing to flush.
 	}
 	if r.postgres != nil {
 		r.postgres.Close()
 	}
 }
 
+// worker returns nil for any other name.
 func (r *rig) worker(name string) *process {
 	for _, p := range r.workers {
 		if p.role.Name == name {
 			return p
 		}
 	}
-	panic("no worker is named " + name)
+	return nil
 }
 
 // await polls until done. Its error lists the leases that are live.
@@ -166,7 +207,14 @@ const workerEnded lockengine.Code = "worker_ended"
 // receives why it failed, or "". It stays silent if the run ends first.
 func (r *rig) submit(j job, on *process) <-chan lockengine.Code {
 	result := make(chan lockengine.Code, 1)
-	if j.Form != direct {
+	switch j.Form {
+	case inCommand:
+		go r.runCommand(j, on, result)
+		return result
+	case asChange:
+		go r.runChange(j, on.server, result)
+		return result
+	case inActivity, inWorkflow:
 		go r.runWorkflow(j, result)
 		return result
 	}
@@ -189,7 +237,7 @@ func (r *rig) runWorkflow(j job, result chan<- lockengine.Code) {
 		ID: j.ID, TaskQueue: taskQueue, WorkflowTaskTimeout: 2 * timing.TakeoverAfter,
 		WorkflowIDReusePolicy: enums.WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE,
 	}
-	for again := true; again; again = clock.Sleep(r.ctx, 200*time.Millisecond) {
+	for again := true; again; again = clock.Sleep(r.ctx, retryPause) {
 		run, err := r.temporal.ExecuteWorkflow(r.ctx, options, jobWorkflow, j)
 		if err == nil {
 			err = run.Get(r.ctx, nil)
@@ -207,8 +255,11 @@ func (r *rig) runWorkflow(j job, result chan<- lockengine.Code) {
 
 func (r *rig) create(sets ...set) error {
 	for _, s := range sets {
-		if err := s.create(r.ctx, r.clickHouse); err != nil {
+		if err := s.create(r.ctx, r.clickHouses); err != nil {
 			return err
+		}
+		if !slices.Contains(r.tables, s.Table) {
+			r.tables = append(r.tables, s.Table)
 		}
 	}
 	return nil
@@ -221,11 +272,12 @@ func (r *rig) settle() error {
 		return err
 	}
 	return r.await("ClickHouse to finish", func() bool {
-		var statements, mutations uint64
-		return errors.Join(
-			r.clickHouse.QueryRow(r.ctx, `SELECT count() FROM system.processes WHERE current_database = currentDatabase() AND query_kind IN ('Insert', 'Alter')`).Scan(&statements),
-			r.clickHouse.QueryRow(r.ctx, `SELECT count() FROM system.mutations WHERE database = currentDatabase() AND NOT is_done`).Scan(&mutations),
-		) == nil && statements+mutations == 0
+		return !slices.ContainsFunc(r.clickHouses, func(conn driver.Conn) bool {
+			var unfinished uint64
+			return conn.QueryRow(r.ctx, `SELECT count() FROM (
+				SELECT 1 FROM system.processes WHERE current_database = currentDatabase() AND query_kind IN ('Insert', 'Alter')
+				UNION ALL SELECT 1 FROM system.mutations WHERE database = currentDatabase() AND NOT is_done)`).Scan(&unfinished) != nil || unfinished > 0
+		})
 	})
 }
 
@@ -233,11 +285,15 @@ func (r *rig) settle() error {
 func (r *rig) judge(sets ...set) (Verdict, error) {
 	final := make(map[set]contents)
 	for _, s := range sets {
-		c, err := s.contents(r.ctx, r.clickHouse)
+		c, err := r.agreed(s)
 		if err != nil {
 			return Verdict{}, err
 		}
 		final[s] = c
 	}
-	return judge(r.journal.history(), final), nil
+	history := r.journal.history()
+	if err := r.excuseAborted(history); err != nil {
+		return Verdict{}, err
+	}
+	return judge(history, final), nil
 }

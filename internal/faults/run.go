@@ -67,13 +67,18 @@ type run struct {
 	report Report
 }
 
+// Replicated reports whether a scenario needs two replicas.
+func Replicated(scenario string) bool { return scenarios[scenario].replicated }
+
 // Run carries out a plan. Harm is in the report. The error says that the run
 // stalled, left a lock behind, or lost a process that it had not killed.
 func Run(ctx context.Context, s Services, plan Plan) (*Report, error) {
 	chosen, known := scenarios[plan.Scenario]
 	switch {
 	case !known:
-		return nil, fmt.Errorf("unknown scenario %q; it is %s or %s", plan.Scenario, Mixed, Jepsen)
+		return nil, fmt.Errorf("unknown scenario %q; it is %s, %s, %s or %s", plan.Scenario, Mixed, Replicas, ReplicasOnly, Jepsen)
+	case chosen.replicated != (len(s.ClickHouseURLs) > 1):
+		return nil, fmt.Errorf("the scenario %s does not fit the %d ClickHouse nodes given", plan.Scenario, len(s.ClickHouseURLs))
 	case plan.Mode.Removes() == "":
 		return nil, fmt.Errorf("unknown mode %q; it is %s, %s, %s or %s", plan.Mode, Guarded, NoFence, NoQuiet, Mutex)
 	case plan.Grants < 1 || plan.Faults < 1:
@@ -139,7 +144,7 @@ func (r *run) lane(n int) {
 		case code := <-r.submit(j, pick(d, r.workers)):
 			r.count(r.report.Jobs, fmt.Sprintf("%s, %s", j.Form, cmp.Or(code, "done")))
 			if code == workerEnded {
-				clock.Sleep(r.ctx, 200*time.Millisecond)
+				clock.Sleep(r.ctx, retryPause)
 			}
 		}
 	}

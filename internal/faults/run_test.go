@@ -18,10 +18,14 @@ func TestMain(m *testing.M) {
 }
 
 func servicesOf(env *teststack.Env) Services {
-	return Services{
-		DatabaseURL: env.DatabaseURL, ClickHouseURL: env.ClickHouseURL,
+	s := Services{
+		DatabaseURL: env.DatabaseURL, ClickHouseURLs: []string{env.ClickHouseURL}, Cluster: env.Cluster,
 		TemporalAddress: env.TemporalAddress, TemporalNamespace: env.TemporalNamespace, Stack: env.Stack,
 	}
+	if env.Second != nil {
+		s.ClickHouseURLs = append(s.ClickHouseURLs, env.Second.ClickHouseURL)
+	}
+	return s
 }
 
 // logDir returns a folder whose logs are shown if the test fails.
@@ -53,8 +57,14 @@ func runGuarded(t *testing.T, env *teststack.Env, plan Plan) *Report {
 
 func TestNothingIsLostThroughEveryKindOfFault(t *testing.T) {
 	t.Parallel()
-	report := runGuarded(t, teststack.Private(t, devstack.Options{}), Plan{Scenario: Mixed, Seed: 1, Grants: 50, Faults: 14})
-	assert.Len(t, report.Faults, len(workerFaults)+len(serviceFaults))
+	report := runGuarded(t, teststack.Private(t, devstack.Options{}), Plan{Scenario: Mixed, Seed: 1, Grants: 50, Faults: 16})
+	assert.Len(t, report.Faults, len(workerFaults)+len(serviceFaults)+1)
+}
+
+func TestNothingIsLostWhileReplicasLagAndDie(t *testing.T) {
+	t.Parallel()
+	report := runGuarded(t, teststack.NewClusterToBreak(t), Plan{Scenario: ReplicasOnly, Seed: 1, Grants: 40, Faults: 4})
+	assert.Len(t, report.Faults, len(replicaFaults))
 }
 
 func TestASetSurvivesPausesLongerThanItsLeases(t *testing.T) {

@@ -13,6 +13,10 @@ type scenario struct {
 	lanes int
 	// parts makes up a job's work.
 	parts func(dice) []part
+	// forms are the ways in which jobs hold, as often as each is listed.
+	forms []form
+	// replicated needs two replicas.
+	replicated bool
 	// tracks run side by side, so their faults overlap.
 	tracks []track
 }
@@ -21,21 +25,34 @@ type scenario struct {
 const (
 	// Mixed has every kind of job and every fault.
 	Mixed = "mixed"
+	// Replicas is Mixed on two replicas, which also lag, lose ZooKeeper and die.
+	Replicas = "replicas"
+	// ReplicasOnly has the same jobs, and only the replicas' faults.
+	ReplicasOnly = "replicas-only"
 	// Jepsen is the set test of Jepsen's report on etcd 3.4.3: one set, up to two
 	// seconds between read and write, and a holder frozen every five seconds.
 	Jepsen = "jepsen"
 )
 
 var scenarios = map[string]scenario{
-	Mixed: {sets: mixedSets, lanes: 16, parts: mixedParts, tracks: []track{
+	Mixed: {sets: mixedSets, lanes: 16, parts: mixedParts, forms: everyForm, tracks: []track{
 		{faults: workerFaults, share: 2. / 3},
-		{faults: serviceFaults, share: 1. / 3},
+		{faults: append(slices.Clone(serviceFaults), restartClickHouse), share: 1. / 3},
 	}},
-	Jepsen: {sets: []set{jepsenSet}, lanes: 4, tracks: []track{{faults: []fault{freezeWorker}, every: 5 * time.Second}},
+	Replicas: {sets: mixedSets, lanes: 16, parts: mixedParts, forms: everyForm, replicated: true, tracks: []track{
+		{faults: workerFaults, share: .55},
+		{faults: serviceFaults, share: .2},
+		{faults: replicaFaults, share: .25},
+	}},
+	ReplicasOnly: {sets: mixedSets, lanes: 8, parts: mixedParts, forms: everyForm, replicated: true, tracks: []track{{faults: replicaFaults, share: 1}}},
+	Jepsen: {sets: []set{jepsenSet}, lanes: 4, forms: goForms, tracks: []track{{faults: []fault{freezeWorker}, every: 5 * time.Second}},
 		parts: func(d dice) []part { return []part{{Set: jepsenSet, Whole: true, Pause: d.between(0, 2000)}} }},
 }
 
 var (
+	goForms   = []form{direct, direct, direct, direct, inActivity, inWorkflow}
+	everyForm = slices.Concat(goForms, goForms, goForms, []form{inCommand, inCommand, asChange})
+
 	jepsenSet = set{Table: "members", Source: "all"}
 	mixedSets = []set{
 		{Table: "customers", Source: "CRM"}, {Table: "customers", Source: "ERP"}, {Table: "customers", Source: "web"},
@@ -72,8 +89,19 @@ func mixedParts(d dice) []part {
 }
 
 func (s scenario) job(d dice, id string, mode Mode) job {
-	j := job{ID: id, Form: pick(d, []form{direct, direct, direct, direct, inActivity, inWorkflow}), Mode: mode, Parts: s.parts(d)}
-	j.Nested = j.Form != inWorkflow && d.percent(25)
+	j := job{ID: id, Form: pick(d, s.forms), Mode: mode, Parts: s.parts(d)}
+	switch {
+	case j.Form == inCommand:
+		j.Parts = j.Parts[:1]
+		j.Parts[0].Pause = max(j.Parts[0].Pause, 100*time.Millisecond) // Long enough for a fault to find it.
+	case j.Form == asChange && mode == Guarded:
+		mutated := slices.DeleteFunc(slices.Clone(s.sets), func(s set) bool { return !s.Mutated })
+		j.Parts = []part{{Set: pick(d, mutated), Whole: true, Slow: d.between(0, 200)}}
+	case j.Form == asChange:
+		j.Form = direct // A change cannot be made to misuse its lock.
+	case j.Form != inWorkflow:
+		j.Nested = d.percent(25)
+	}
 	return j
 }
 

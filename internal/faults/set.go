@@ -2,9 +2,11 @@ package faults
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/ClickHouse/clickhouse-go/v2"
 	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
@@ -39,16 +41,28 @@ func connect(address string) (driver.Conn, error) {
 	return clickhouse.Open(options)
 }
 
-func (s set) create(ctx context.Context, conn driver.Conn) error {
-	// Block numbers are given out at commit, so they order the rows as they landed.
-	table := "(source String, members Array(UInt64), stamp Array(UInt64)) ENGINE = MergeTree ORDER BY source SETTINGS enable_block_number_column = 1"
-	if s.Mutated {
-		table = "(source String, members Array(UInt64), stamps Array(Array(UInt64))) ENGINE = MergeTree ORDER BY source"
+// create makes the set's table on every replica, unless it is there.
+func (s set) create(ctx context.Context, replicas []driver.Conn) error {
+	engine := "MergeTree"
+	if len(replicas) > 1 {
+		engine = "ReplicatedMergeTree('/tablelock/faults/{database}/{table}', '{replica}')"
 	}
-	if err := conn.Exec(ctx, "CREATE TABLE IF NOT EXISTS "+s.Table+" "+table); err != nil || !s.Mutated {
+	// Block numbers are given out at commit, so they order the rows as they landed.
+	table := "(source String, members Array(UInt64), stamp Array(UInt64)) ENGINE = " + engine + " ORDER BY source SETTINGS enable_block_number_column = 1"
+	if s.Mutated {
+		table = "(source String, members Array(UInt64), stamps Array(Array(UInt64))) ENGINE = " + engine + " ORDER BY source"
+	}
+	var err error
+	for _, conn := range replicas {
+		err = errors.Join(err, conn.Exec(ctx, "CREATE TABLE IF NOT EXISTS "+s.Table+" "+table))
+	}
+	if err != nil || !s.Mutated {
 		return err
 	}
-	return conn.Exec(ctx, "INSERT INTO "+s.Table+" SELECT ?, [], []", s.Source)
+	if err = replicas[0].Exec(ctx, "INSERT INTO "+s.Table+" SELECT ?, [], []", s.Source); err != nil || len(replicas) == 1 {
+		return err
+	}
+	return replicas[1].Exec(ctx, "SYSTEM SYNC REPLICA "+s.Table)
 }
 
 func (s set) members(ctx context.Context, conn driver.Conn) (members []uint64, err error) {
@@ -59,20 +73,33 @@ func (s set) members(ctx context.Context, conn driver.Conn) (members []uint64, e
 // write replaces the members with those that v read, and v itself.
 func (s set) write(ctx context.Context, conn driver.Conn, v visit, read []uint64) error {
 	members, trace := array(append(read, v.ID)...), array(v.ID, v.Saw, v.Token)
-	slowly := "1"
-	if v.Part.Slow > 0 {
-		slowly = fmt.Sprintf("NOT sleep(%.3f)", v.Part.Slow.Seconds())
-	}
 	if s.Mutated {
-		return conn.Exec(ctx, fmt.Sprintf("ALTER TABLE %s UPDATE members = %s, stamps = arrayPushBack(stamps, %s) WHERE source = '%s' AND %s",
-			s.Table, members, trace, s.Source, slowly))
+		return conn.Exec(ctx, s.mutation(members, trace, v.Part.Slow))
 	}
 	from := "system.one"
 	if v.Part.SlowURL != "" {
 		from = "url('" + v.Part.SlowURL + "', LineAsString)"
 	}
 	return conn.Exec(ctx, fmt.Sprintf("INSERT INTO %s SELECT '%s', %s, %s FROM %s WHERE %s SETTINGS function_sleep_max_microseconds_per_block = 0",
-		s.Table, s.Source, members, trace, from, slowly))
+		s.Table, s.Source, members, trace, from, slowly(v.Part.Slow)))
+}
+
+func (s set) mutation(members, trace string, slow time.Duration) string {
+	return fmt.Sprintf("ALTER TABLE %s UPDATE members = %s, stamps = arrayPushBack(stamps, %s) WHERE source = '%s' AND %s SETTINGS allow_nondeterministic_mutations = 1",
+		s.Table, members, trace, s.Source, slowly(slow))
+}
+
+// addition is a mutation that adds a member to whatever is there. It repeats the last token, as it does not know its own.
+func (s set) addition(id uint64, slow time.Duration) string {
+	return s.mutation(fmt.Sprintf("arrayPushBack(members, toUInt64(%d))", id), fmt.Sprintf("[toUInt64(%d), members[-1], stamps[-1][3]]", id), slow)
+}
+
+// slowly is a condition that holds, after that long.
+func slowly(slow time.Duration) string {
+	if slow == 0 {
+		return "1"
+	}
+	return fmt.Sprintf("NOT sleep(%.3f)", slow.Seconds())
 }
 
 func array(numbers ...uint64) string {

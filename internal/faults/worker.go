@@ -127,7 +127,7 @@ func (l *loader) visitInWorkflow(ctx context.Context, j job) error {
 	if err != nil {
 		return err
 	}
-	return l.visit(ctx, lease, j, j.Parts[0])
+	return l.visit(ctx, grantOf(lease, j, j.Parts[0]), j, j.Parts[0])
 }
 
 func (l *loader) holdInActivity(ctx context.Context, j job) error {
@@ -143,7 +143,7 @@ func (l *loader) holdDirectly(ctx context.Context, j job) {
 			l.tell(news{Ended: j.ID, Code: lockengine.CodeOf(err)})
 			return
 		}
-		clock.Sleep(ctx, 200*time.Millisecond)
+		clock.Sleep(ctx, retryPause)
 	}
 }
 
@@ -156,7 +156,7 @@ func (l *loader) hold(ctx context.Context, hold holdFunc, j job) error {
 	}
 	return hold(ctx, outer.request(), func(ctx context.Context, lease *activities.Lease) error {
 		for _, p := range outer.Parts {
-			if err := l.visit(ctx, lease, j, p); err != nil {
+			if err := l.visit(ctx, grantOf(lease, j, p), j, p); err != nil {
 				return err
 			}
 		}
@@ -167,10 +167,21 @@ func (l *loader) hold(ctx context.Context, hold holdFunc, j job) error {
 	})
 }
 
+// grant is what a visit needs of its lease.
+type grant struct {
+	lease string
+	token uint64
+	conn  driver.Conn
+}
+
+func grantOf(lease *activities.Lease, j job, p part) grant {
+	return grant{lease: lease.ID(), token: lease.Token(j.Mode.lockedTable(p)), conn: lease.ClickHouse()}
+}
+
 // visit reads, pauses and writes. Its statements ignore the end of ctx, as careless code would.
-func (l *loader) visit(ctx context.Context, lease *activities.Lease, j job, p part) (err error) {
+func (l *loader) visit(ctx context.Context, g grant, j job, p part) (err error) {
 	v := visit{
-		ID: l.lastID.Add(1), Job: j.ID, Form: j.Form, Worker: l.name, Lease: lease.ID(), Token: lease.Token(j.Mode.lockedTable(p)), Part: p, Began: now(),
+		ID: l.lastID.Add(1), Job: j.ID, Form: j.Form, Worker: l.name, Lease: g.lease, Token: g.token, Part: p, Began: now(),
 	}
 	defer func() {
 		if err != nil {
@@ -180,13 +191,13 @@ func (l *loader) visit(ctx context.Context, lease *activities.Lease, j job, p pa
 	}()
 	careless, hangUp := context.WithCancel(context.WithoutCancel(ctx))
 	defer hangUp()
-	conn := lease.ClickHouse()
+	conn := g.conn
 	if j.Mode == NoFence || j.Mode == Mutex {
 		conn = l.plain
 	}
 	statement := func() context.Context {
 		if j.Mode == NoFence {
-			return clickhouse.Context(careless, clickhouse.WithQueryID(lease.Tag()+"-"+rand.Text()))
+			return clickhouse.Context(careless, clickhouse.WithQueryID("tablelock-"+g.lease+"-"+rand.Text()))
 		}
 		return careless
 	}

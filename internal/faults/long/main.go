@@ -17,12 +17,13 @@ import (
 
 	"github.com/tablelock/tablelock/internal/devstack"
 	"github.com/tablelock/tablelock/internal/faults"
+	"github.com/tablelock/tablelock/internal/testcluster"
 )
 
 func main() {
 	faults.RunChild()
 	plan := faults.Plan{Progress: os.Stderr}
-	flag.StringVar(&plan.Scenario, "scenario", faults.Mixed, "mixed or jepsen")
+	flag.StringVar(&plan.Scenario, "scenario", faults.Mixed, "mixed or jepsen; or replicas or replicas-only, on the cluster in "+testcluster.URLsVar)
 	flag.StringVar((*string)(&plan.Mode), "mode", string(faults.Guarded), "guarded, or a control: no-fence, no-quiet or mutex")
 	flag.Uint64Var(&plan.Seed, "seed", rand.Uint64N(1e9), "decides the jobs and the faults")
 	flag.IntVar(&plan.Grants, "grants", 5000, "the least number of grants")
@@ -48,15 +49,24 @@ func run(plan faults.Plan) (err error) {
 		return err
 	}
 	fmt.Fprintf(os.Stderr, "Seed %d. The logs and the history go to %s.\n", plan.Seed, plan.Dir)
-	stack, err := devstack.Start(ctx, devstack.Options{Progress: os.Stderr})
+	replicated := faults.Replicated(plan.Scenario)
+	stack, err := devstack.Start(ctx, devstack.Options{NoClickHouse: replicated, Progress: os.Stderr})
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, stack.Close()) }()
-	report, err := faults.Run(ctx, faults.Services{
-		DatabaseURL: stack.DatabaseURL, ClickHouseURL: stack.ClickHouseNodes[0].URL,
-		TemporalAddress: stack.TemporalAddress, TemporalNamespace: "default", Stack: stack,
-	}, plan)
+	services := faults.Services{DatabaseURL: stack.DatabaseURL, TemporalAddress: stack.TemporalAddress, TemporalNamespace: "default", Stack: stack}
+	if replicated {
+		var database *testcluster.Database
+		if database, err = testcluster.Borrow(ctx); err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, database.Close()) }()
+		services.Cluster, services.ClickHouseURLs = database.Cluster, database.URLs
+	} else {
+		services.ClickHouseURLs = []string{stack.ClickHouseNodes[0].URL}
+	}
+	report, err := faults.Run(ctx, services, plan)
 	if err != nil {
 		return err
 	}
