@@ -7,6 +7,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/tablelock/tablelock/internal/testcluster"
 )
 
 func TestMain(m *testing.M) {
@@ -20,7 +22,11 @@ func TestMain(m *testing.M) {
 func TestEveryMeasureRuns(t *testing.T) {
 	r, err := run(t.Context(), quick, "", "")
 	require.NoError(t, err)
-	require.Len(t, r.Targets, 14)
+	targets := 17
+	if _, missing := testcluster.Find(); missing == nil {
+		targets++
+	}
+	require.Len(t, r.Targets, targets)
 	for _, target := range r.Targets {
 		if target.Target == 0 {
 			assert.True(t, target.Met, target.Name)

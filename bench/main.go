@@ -39,6 +39,7 @@ var measures = []struct {
 	{"uncontended", (*bench).uncontended},
 	{"gap", (*bench).gap},
 	{"sources", (*bench).sources},
+	{"replicas", (*bench).replicas},
 	{"cost", (*bench).cost},
 	{"idle", (*bench).idle},
 	{"monitoring", (*bench).monitoring},
@@ -55,7 +56,7 @@ func main() {
 	}
 	asJSON := flag.Bool("json", false, "print the targets as JSON")
 	small := flag.Bool("quick", false, "run tiny sizes, whose figures mean nothing")
-	only := flag.String("only", "", "run the measures that match this `pattern`: uncontended, gap, sources, cost, idle, monitoring, wide, line, flood, tables")
+	only := flag.String("only", "", "run the measures that match this `pattern`: uncontended, gap, sources, replicas, cost, idle, monitoring, wide, line, flood, tables, upload")
 	profile := flag.String("cpuprofile", "", "write CPU profiles to `PREFIX`.client.pprof and PREFIX.server.pprof")
 	flag.Parse()
 	size := full
@@ -84,7 +85,7 @@ func run(ctx context.Context, size scale, only, profile string) (*report, error)
 	if err != nil {
 		return nil, err
 	}
-	b, err := start(ctx, size, profile)
+	b, err := start(ctx, size, profile, "")
 	defer b.close()
 	for _, m := range measures {
 		if err == nil && pattern.MatchString(m.name) {

@@ -24,16 +24,21 @@ import (
 	"github.com/tablelock/tablelock/internal/locks"
 	"github.com/tablelock/tablelock/internal/server"
 	"github.com/tablelock/tablelock/internal/steps"
+	"github.com/tablelock/tablelock/internal/testcluster"
 )
 
 // serverVar makes this program the server, and holds the path of its CPU profile, or "-".
 const serverVar = "TABLELOCK_BENCH_SERVER"
+
+// clusterVar holds that server's clickhouse.cluster.
+const clusterVar = "TABLELOCK_BENCH_CLUSTER"
 
 // bench is a client process, with the stack and the server process that it started.
 type bench struct {
 	report
 	scale
 	stack    *devstack.Stack
+	replica  string
 	temporal client.Client
 	locks    *locks.Manager
 	// plain is a connection that takes no lock.
@@ -44,16 +49,16 @@ type bench struct {
 	stops     []func()
 }
 
-// start returns a bench to close even when it fails.
-func start(ctx context.Context, size scale, profile string) (*bench, error) {
-	b := &bench{scale: size}
+// start returns a bench to close even when it fails. It starts a ClickHouse unless it is given a replica's address.
+func start(ctx context.Context, size scale, profile, replica string) (*bench, error) {
+	b := &bench{scale: size, replica: replica}
 	// A folder of its own makes the stack durable, as a real one is.
 	dir, err := os.MkdirTemp("", "tablelock-bench-")
 	if err != nil {
 		return b, err
 	}
 	b.stops = append(b.stops, func() { _ = os.RemoveAll(dir) })
-	if b.stack, err = devstack.Start(ctx, devstack.Options{Dir: dir, Progress: os.Stderr}); err != nil {
+	if b.stack, err = devstack.Start(ctx, devstack.Options{Dir: dir, NoClickHouse: replica != "", Progress: os.Stderr}); err != nil {
 		return b, err
 	}
 	b.stops = append(b.stops, func() { _ = b.stack.Close() })
@@ -89,7 +94,12 @@ func start(ctx context.Context, size scale, profile string) (*bench, error) {
 	return b, nil
 }
 
-func (b *bench) clickHouseURL() string { return b.stack.ClickHouseNodes[0].URL }
+func (b *bench) clickHouseURL() string {
+	if b.replica != "" {
+		return b.replica
+	}
+	return b.stack.ClickHouseNodes[0].URL
+}
 
 func (b *bench) open(ctx context.Context, parameters string) (*locks.Manager, error) {
 	return locks.Open(ctx, locks.Options{DatabaseURL: b.stack.DatabaseURL + parameters, ClickHouseURL: b.clickHouseURL(), Temporal: b.temporal})
@@ -116,6 +126,9 @@ func (b *bench) startServer(ctx context.Context, profile string) error {
 	cmd := exec.CommandContext(ctx, self) // It is this program.
 	cmd.Env = append(os.Environ(), serverVar+"="+path,
 		"DATABASE_URL="+b.stack.DatabaseURL, "CLICKHOUSE_URL="+b.clickHouseURL(), "TEMPORAL_ADDRESS="+b.stack.TemporalAddress)
+	if b.replica != "" {
+		cmd.Env = append(cmd.Env, clusterVar+"="+testcluster.Name)
+	}
 	cmd.Stderr = os.Stderr
 	stdin, inErr := cmd.StdinPipe()
 	stdout, outErr := cmd.StdoutPipe()
@@ -136,7 +149,7 @@ func (b *bench) startServer(ctx context.Context, profile string) error {
 // serve runs a real server, and the rivals' lock workflows beside it, until stdin closes.
 func serve() error {
 	cfg := config.Default()
-	cfg.Listen = "127.0.0.1:0"
+	cfg.Listen, cfg.ClickHouse.Cluster = "127.0.0.1:0", os.Getenv(clusterVar)
 	s, err := server.Start(context.Background(), server.Options{
 		Config: cfg, DatabaseURL: os.Getenv("DATABASE_URL"), ClickHouseURL: os.Getenv("CLICKHOUSE_URL"), Temporal: client.Options{HostPort: os.Getenv("TEMPORAL_ADDRESS")},
 	})
