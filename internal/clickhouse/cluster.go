@@ -1,6 +1,7 @@
 package clickhouse
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -22,6 +23,7 @@ type Warehouse struct {
 	login    *Login
 	logins   map[Identity]*Account
 	replicas map[string]string // by node
+	routes   map[string]route  // by replica
 	features features
 	rights   rights
 	// queued says when each command was last put in the ON CLUSTER queue.
@@ -34,7 +36,7 @@ type Warehouse struct {
 func NewWarehouse(own *Account, writers []*Account) *Warehouse {
 	return &Warehouse{
 		own: own, writers: writers,
-		logins: make(map[Identity]*Account), replicas: make(map[string]string), queued: make(map[string]time.Time),
+		logins: make(map[Identity]*Account), replicas: make(map[string]string), routes: make(map[string]route), queued: make(map[string]time.Time),
 	}
 }
 
@@ -86,35 +88,39 @@ func (w *Warehouse) Identify(ctx context.Context) (Login, error) {
 // failure; the rest were still tried.
 func (w *Warehouse) Discover(ctx context.Context) error {
 	_, first := w.Identify(ctx)
-	accounts := slices.Clone(w.writers)
-	hosts, err := w.replicaAddresses(ctx)
-	if first == nil {
-		first = err
-	}
-	for _, host := range hosts {
-		for _, a := range append([]*Account{w.own}, w.writers...) {
-			accounts = append(accounts, a.at(host))
+	for _, a := range w.writers {
+		if _, err := w.logIn(ctx, a, true); err != nil && first == nil {
+			first = fmt.Errorf("clickhouse.writers: %s: %w", a, err)
 		}
 	}
-	for i, a := range accounts {
-		identity, err := a.identify(ctx, nil)
-		if err != nil {
-			// A replica need not be reachable directly. Its holders are then client-fenced.
-			if first == nil && i < len(w.writers) {
-				first = fmt.Errorf("clickhouse.writers: %s: %w", a, err)
-			}
-			continue
+	routes, err := w.replicaRoutes(ctx)
+	for _, r := range routes {
+		// A replica need not be reachable directly. Its holders are then client-fenced.
+		if identity, err := w.logIn(ctx, r.account, false); err == nil && identity.Node == r.Node {
+			w.mu.Lock()
+			w.routes[r.Replica] = r
+			w.mu.Unlock()
 		}
-		w.mu.Lock()
-		if i < len(w.writers) || w.logins[identity] == nil {
-			w.logins[identity] = a
+		for _, a := range w.writers {
+			_, _ = w.logIn(ctx, a.at(r.account.host), false)
 		}
-		w.mu.Unlock()
 	}
-	return first
+	return cmp.Or(first, err)
 }
 
-func (w *Warehouse) replicaAddresses(ctx context.Context) ([]string, error) {
+// logIn notes whom an account reaches. One that is configured replaces any other way there.
+func (w *Warehouse) logIn(ctx context.Context, a *Account, configured bool) (Identity, error) {
+	identity, err := a.identify(ctx, nil)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if err == nil && (configured || w.logins[identity] == nil) {
+		w.logins[identity] = a
+	}
+	return identity, err
+}
+
+// replicaRoutes has the own user at the HTTP address of each replica that answers the cluster.
+func (w *Warehouse) replicaRoutes(ctx context.Context) ([]route, error) {
 	if w.clusterName() == "" {
 		return nil, nil
 	}
@@ -122,12 +128,12 @@ func (w *Warehouse) replicaAddresses(ctx context.Context) ([]string, error) {
 		Port int `json:"port"`
 	}
 	answers, _, err := everywhere[port](ctx, w, fmt.Sprintf("SELECT getServerPort('%s_port') AS port", w.own.scheme))
-	var hosts []string
+	var routes []route
 	for _, a := range answers {
 		host, _, _ := net.SplitHostPort(a.Replica)
-		hosts = append(hosts, net.JoinHostPort(host, strconv.Itoa(a.row.Port)))
+		routes = append(routes, route{a.Place, w.own.at(net.JoinHostPort(host, strconv.Itoa(a.row.Port)))})
 	}
-	return hosts, err
+	return routes, err
 }
 
 // Identities lists the users and nodes whose sessions this process can close.

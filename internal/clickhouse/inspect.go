@@ -39,10 +39,10 @@ func (a *Account) granted(ctx context.Context, privilege string, params url.Valu
 // ReplicaAccounts returns the own user at the HTTP address of each replica that
 // answers the cluster. Such an address need not be reachable from here.
 func (w *Warehouse) ReplicaAccounts(ctx context.Context) ([]*Account, error) {
-	hosts, err := w.replicaAddresses(ctx)
+	routes, err := w.replicaRoutes(ctx)
 	var accounts []*Account
-	for _, host := range hosts {
-		accounts = append(accounts, w.own.at(host))
+	for _, r := range routes {
+		accounts = append(accounts, r.account)
 	}
 	return accounts, err
 }

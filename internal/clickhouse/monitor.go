@@ -116,16 +116,35 @@ func everywhereWith[T any](ctx context.Context, w *Warehouse, sql string, settin
 	return answers, absent, err
 }
 
-// throughCluster runs sql on every replica, or only on the given node. Each
-// replica returns exactly one row, so that one with nothing to report cannot be
-// confused with one that ClickHouse skipped.
+// nodeReply is a replica's whole answer in one row, so that a replica with nothing
+// to report cannot be confused with one that ClickHouse skipped, or with another.
+type nodeReply struct {
+	Node string   `json:"node"`
+	Rows []string `json:"rows"`
+}
+
+func asNodeReply(sql, where string) string {
+	return fmt.Sprintf("SELECT %s AS node, groupArray(row) AS rows FROM (SELECT formatRowNoNewline('JSONEachRow', *) AS row FROM (%s)%s)", nodeSQL, sql, where)
+}
+
+func appendAnswers[T any](answers []answer[T], place Place, reply nodeReply) ([]answer[T], error) {
+	for _, text := range reply.Rows {
+		a := answer[T]{Place: place}
+		if err := json.Unmarshal([]byte(text), &a.row); err != nil {
+			return nil, fmt.Errorf("reading the answer of %s: %w", place.Replica, err)
+		}
+		answers = append(answers, a)
+	}
+	return answers, nil
+}
+
+// throughCluster runs sql on every replica, or only on the given node.
 func throughCluster[T any](ctx context.Context, w *Warehouse, sql, node string, settings url.Values) (answers []answer[T], absent Absent, err error) {
 	type reply struct {
 		// Members are the cluster's hosts and ports, in the order in which N numbers them.
 		Members [][2]string `json:"members"`
 		N       int         `json:"n"`
-		Node    string      `json:"node"`
-		Rows    []string    `json:"rows"`
+		nodeReply
 	}
 	all := url.Values{
 		"skip_unavailable_shards": {"1"}, "connections_with_failover_max_tries": {"1"}, "connect_timeout_with_failover_ms": {"1000"},
@@ -142,9 +161,7 @@ func throughCluster[T any](ctx context.Context, w *Warehouse, sql, node string, 
 	replies, err := localWith[reply](ctx, w, fmt.Sprintf(`
 		SELECT (SELECT arrayDistinct(arraySort((member, place) -> place, groupArray([host_name, toString(port)]), groupArray((shard_num, replica_num))))
 				FROM system.clusters WHERE cluster = %s) AS members, toUInt32(_shard_num) AS n, node, rows
-		FROM clusterAllReplicas(%[1]s, view(
-			SELECT %s AS node, groupArray(row) AS rows FROM (SELECT formatRowNoNewline('JSONEachRow', *) AS row FROM (%s)%s)))`,
-		Quote(cluster), nodeSQL, sql, only), all)
+		FROM clusterAllReplicas(%[1]s, view(%s))`, Quote(cluster), asNodeReply(sql, only)), all)
 	switch {
 	case hasCode(err, codeUnknownCluster):
 		return nil, nil, lockengine.Errorf(lockengine.Unavailable, "clickhouse.cluster is %q, but system.clusters has no such cluster", cluster)
@@ -165,12 +182,8 @@ func throughCluster[T any](ctx context.Context, w *Warehouse, sql, node string, 
 		w.mu.Lock()
 		w.replicas[place.Node] = name
 		w.mu.Unlock()
-		for _, text := range replies[at].Rows {
-			a := answer[T]{Place: place}
-			if err := json.Unmarshal([]byte(text), &a.row); err != nil {
-				return nil, nil, fmt.Errorf("reading the answer of %s: %w", name, err)
-			}
-			answers = append(answers, a)
+		if answers, err = appendAnswers(answers, place, replies[at].nodeReply); err != nil {
+			return nil, nil, err
 		}
 	}
 	return answers, absent, nil

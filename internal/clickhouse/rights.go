@@ -31,7 +31,11 @@ func (w *Warehouse) hidden(ctx context.Context, tables []lockengine.Table, silen
 	accounts := []*Account{w.own}
 	w.mu.Lock()
 	for _, node := range slices.Sorted(maps.Keys(w.replicas)) {
-		if a := w.logins[Identity{Node: node, User: login.User}]; a != nil && a != w.own && silent[w.replicas[node]] == "" {
+		a := w.logins[Identity{Node: node, User: login.User}]
+		if r := w.routes[w.replicas[node]]; r.Node == node {
+			a = r.account // The own address may be a balancer, and lead elsewhere.
+		}
+		if a != nil && a != w.own && silent[w.replicas[node]] == "" {
 			accounts = append(accounts, a)
 		}
 	}

@@ -40,11 +40,12 @@ type surveyor struct {
 	w      *Warehouse
 	ctx    context.Context
 	tables []lockengine.Table
+	routes []route
 	err    error
 }
 
 func (w *Warehouse) survey(ctx context.Context, tables []lockengine.Table, steps ...func(*surveyor)) (Survey, error) {
-	s := &surveyor{w: w, ctx: ctx, tables: tables, Survey: Survey{began: time.Now(), Silent: make(Absent)}}
+	s := &surveyor{w: w, ctx: ctx, tables: tables, routes: w.directRoutes(ctx), Survey: Survey{began: time.Now(), Silent: make(Absent)}}
 	for _, step := range steps {
 		if step(s); s.err != nil {
 			return Survey{}, s.err
@@ -58,6 +59,12 @@ func (w *Warehouse) survey(ctx context.Context, tables []lockengine.Table, steps
 func read[T any](s *surveyor, sql string) []answer[T] {
 	if s.err != nil {
 		return nil
+	}
+	if len(s.routes) > 0 {
+		if answers, err := directly[T](s.ctx, s.w, s.routes, sql); err == nil {
+			return answers
+		}
+		s.routes = nil // The cluster can tell a replica that is down from one that only this process cannot reach.
 	}
 	answers, absent, err := everywhere[T](s.ctx, s.w, sql)
 	maps.Copy(s.Silent, absent)

@@ -35,16 +35,16 @@ const (
 )
 
 var scenarios = map[string]scenario{
-	Mixed: {sets: mixedSets, lanes: 16, parts: mixedParts, forms: everyForm, tracks: []track{
+	Mixed: {sets: mixedSets, lanes: 16, parts: partsOf(mixedSets), forms: everyForm, tracks: []track{
 		{faults: workerFaults, share: 2. / 3},
 		{faults: append(slices.Clone(serviceFaults), restartClickHouse), share: 1. / 3},
 	}},
-	Replicas: {sets: mixedSets, lanes: 16, parts: mixedParts, forms: everyForm, replicated: true, tracks: []track{
+	Replicas: {sets: mixedSets, lanes: 16, parts: partsOf(fewerMutations), forms: slices.Concat(everyForm, goForms, goForms, goForms), replicated: true, tracks: []track{
 		{faults: workerFaults, share: .55},
 		{faults: serviceFaults, share: .2},
 		{faults: replicaFaults, share: .25},
 	}},
-	ReplicasOnly: {sets: mixedSets, lanes: 8, parts: mixedParts, forms: everyForm, replicated: true, tracks: []track{{faults: replicaFaults, share: 1}}},
+	ReplicasOnly: {sets: mixedSets, lanes: 8, parts: partsOf(mixedSets), forms: everyForm, replicated: true, tracks: []track{{faults: replicaFaults, share: 1}}},
 	Jepsen: {sets: []set{jepsenSet}, lanes: 4, forms: goForms, tracks: []track{{faults: []fault{freezeWorker}, every: 5 * time.Second}},
 		parts: func(d dice) []part { return []part{{Set: jepsenSet, Whole: true, Pause: d.between(0, 2000)}} }},
 }
@@ -63,10 +63,17 @@ var (
 	}
 )
 
-func mixedParts(d dice) []part {
+// fewerMutations is for replicas, where a mutation takes seconds and most jobs would queue for its table.
+var fewerMutations = slices.Concat(mixedSets, slices.Repeat(slices.DeleteFunc(slices.Clone(mixedSets), func(s set) bool { return s.Mutated }), 4))
+
+func partsOf(sets []set) func(dice) []part {
+	return func(d dice) []part { return someParts(d, sets) }
+}
+
+func someParts(d dice, sets []set) []part {
 	var parts []part
 	for len(parts) == 0 || len(parts) < 3 && d.percent(15) {
-		p := part{Set: pick(d, mixedSets), Whole: d.percent(10), ReadOnly: d.percent(10)}
+		p := part{Set: pick(d, sets), Whole: d.percent(10), ReadOnly: d.percent(10)}
 		if slices.ContainsFunc(parts, func(q part) bool { return q.Set.Table == p.Set.Table }) {
 			continue
 		}
