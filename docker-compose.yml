@@ -112,7 +112,7 @@ services:
       temporal-namespace: { condition: service_completed_successfully }
     environment:
       DATABASE_URL: postgres://tablelock:${POSTGRES_PASSWORD}@postgres:5432/tablelock?sslmode=disable
-      CLICKHOUSE_URL: http://tablelock:${CLICKHOUSE_PASSWORD}@clickhouse:8123/
+      CLICKHOUSE_URL: http://tablelock:${CLICKHOUSE_PASSWORD}@clickhouse:8123
       TEMPORAL_ADDRESS: temporal:7233
     ports: ["127.0.0.1:8480:8480"]
     volumes: ["./deploy/tablelock.yaml:/etc/tablelock/tablelock.yaml:ro"]

@@ -124,6 +124,10 @@ func (h *handlers) AddSession(ctx context.Context, r rest.AddSessionRequestObjec
 	return rest.AddSession204Response{}, h.ops.AddSession(ctx, caller(ctx), r.ID, session)
 }
 
+func (h *handlers) AddEffects(ctx context.Context, r rest.AddEffectsRequestObject) (rest.AddEffectsResponseObject, error) {
+	return rest.AddEffects204Response{}, h.ops.AddEffects(ctx, caller(ctx), r.ID, clickhouse.Effects(*r.Body))
+}
+
 func (h *handlers) ReleaseLease(ctx context.Context, r rest.ReleaseLeaseRequestObject) (rest.ReleaseLeaseResponseObject, error) {
 	body, outcome := value(r.Body), store.Done
 	if body.Outcome != "" && body.Outcome != rest.ReleaseRequestOutcomeSucceeded {
@@ -148,7 +152,7 @@ func (h *handlers) ReleaseLease(ctx context.Context, r rest.ReleaseLeaseRequestO
 func (h *handlers) leaseOf(ctx context.Context, l *store.Lease, reason *lockengine.Reason) (rest.LeaseAnswerJSONResponse, error) {
 	lease := rest.LeaseAnswerJSONResponse{
 		ID: l.ID, State: rest.LeaseState(l.State), Job: l.Job, Step: l.Step, Parent: l.Parent(), Resources: l.Resources,
-		Tag: clickhouse.Tag(l.ID), Fence: rest.Fence(l.Fence), Attempt: l.Attempt, Timing: h.timingOf(l),
+		Tag: clickhouse.Tag(l.ID), Fence: rest.Fence(l.Fence), Attempt: l.Attempt, Deleted: l.Effects.Deleted, Timing: h.timingOf(l),
 		AskedAt: l.AskedAt, EndedAt: value(l.EndedAt), Outcome: string(l.Outcome), Error: l.Error,
 	}
 	if l.Outcome == store.Done {

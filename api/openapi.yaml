@@ -121,6 +121,26 @@ paths:
       responses:
         "204": {description: The session is recorded.}
         default: {$ref: "#/components/responses/Refusal"}
+  /leases/{id}/effects:
+    parameters: [{$ref: "#/components/parameters/LeaseID"}]
+    post:
+      operationId: addEffects
+      x-limit: lease
+      tags: [leases]
+      summary: Say that the holder is about to delete rows, or to optimize a table
+      description: |
+        For its owner, before the first such statement. After `deleted`, a request nested in the lease is granted with
+        `deleted` too. After `optimized`, the release waits for the merges of every replica.
+      x-permission: [any]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Effects"}
+            example: {deleted: true}
+      responses:
+        "204": {description: The effects are recorded.}
+        default: {$ref: "#/components/responses/Refusal"}
   /leases/{id}/release:
     parameters: [{$ref: "#/components/parameters/LeaseID"}]
     post:
@@ -207,9 +227,9 @@ paths:
     post:
       operationId: declareGone
       tags: [locks]
-      summary: Stop waiting for a replica that cannot be reached
+      summary: Stop waiting for a replica that is down or cannot replicate
       description: |
-        No release waits for it until it answers again. If it is in fact running, one holder's work there may overlap
+        No release waits for it until it works again. If it is in fact running, one holder's work there may overlap
         the next holder's.
       x-permission: [locks:manage]
       requestBody:
@@ -1006,6 +1026,12 @@ components:
         id: {type: string, minLength: 1, maxLength: 200}
         node: {type: string, minLength: 1, maxLength: 1000}
         user: {type: string, minLength: 1, maxLength: 1000}
+    Effects:
+      type: object
+      additionalProperties: false
+      properties:
+        deleted: {type: boolean}
+        optimized: {type: boolean}
     AcquireRequest:
       type: object
       additionalProperties: false
@@ -1063,6 +1089,7 @@ components:
         tokens: {type: array, items: {$ref: "#/components/schemas/FencingToken"}}
         fence: {$ref: "#/components/schemas/Fence"}
         attempt: {type: integer}
+        deleted: {type: boolean, description: "Rows were deleted under this lease or one that it is nested in. ClickHouse could drop them as duplicates when they are inserted again, so turn its deduplication off."}
         timing: {$ref: "#/components/schemas/Timing"}
         asked_at: {$ref: "#/components/schemas/Time"}
         granted_at: {$ref: "#/components/schemas/Time"}
@@ -1093,7 +1120,7 @@ components:
         remaining: {$ref: "#/components/schemas/Remaining"}
     Remaining:
       type: object
-      description: What a releasing holder still waits for.
+      description: What a releasing holder still waits for, or why a held one cannot be checked.
       x-go-type-skip-optional-pointer: false
       required: [message]
       properties:

@@ -11,6 +11,7 @@ package worker
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -26,6 +27,7 @@ import (
 	"go.uber.org/zap/exp/zapslog"
 
 	"github.com/tablelock/tablelock/activities"
+	"github.com/tablelock/tablelock/internal/clickhouse"
 	"github.com/tablelock/tablelock/internal/config"
 	"github.com/tablelock/tablelock/internal/locks"
 	"github.com/tablelock/tablelock/internal/lockworker"
@@ -130,6 +132,10 @@ func connect(given *client.Options, logger *zap.Logger) (client.Client, error) {
 }
 
 func (p *Plugin) serve(ctx context.Context, c client.Client, logger *zap.Logger) error {
+	// ClickHouse may also be down for now, which is no reason not to start.
+	if err := p.locks.ClickHouse().CheckVersion(ctx); errors.Is(err, clickhouse.ErrTooOld) {
+		return lockengine.Errorf(lockengine.Invalid, "%v", err)
+	}
 	w := lockworker.New(c, p.locks, func(err error) { logger.Error("the lock worker has stopped for good", zap.Error(err)) })
 	if err := w.Start(); err != nil {
 		return fmt.Errorf("starting the lock worker: %w", err)

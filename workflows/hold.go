@@ -24,8 +24,9 @@ var keepTrying = temporal.RetryPolicy{InitialInterval: 200 * time.Millisecond, M
 // held for as long as work runs and the workflow is open.
 //
 // Activities called with work's context get the lease from activities.LeaseFrom.
-// They may run in parallel, and a retry starts only when the try before it is
-// fenced and quiet. Any that are still running when work returns are fenced.
+// They may run in parallel. Each starts only when those that ended before it was
+// called, and its own earlier tries, are fenced and quiet. Any that are still
+// running when work returns are fenced.
 // Child workflows inherit the lease, and their own requests are nested in it.
 //
 // If the lease is aborted, work's context is cancelled and Hold returns

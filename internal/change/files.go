@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/tablelock/tablelock/internal/auth"
+	"github.com/tablelock/tablelock/internal/clickhouse"
 	"github.com/tablelock/tablelock/internal/statement"
 	"github.com/tablelock/tablelock/internal/turn"
 	"github.com/tablelock/tablelock/lockengine"
@@ -40,8 +41,10 @@ func (s *Service) Batch(ctx context.Context, p auth.Principal, f File) (BatchRes
 		return BatchResult{}, err
 	}
 	result := BatchResult{Skipped: script.Skipped}
+	deleted := false
 	for i, piece := range script.Pieces {
-		item, err := s.tryOnce(ctx, p, fmt.Sprintf("%s.%d", id, i+1), f.Database, piece)
+		item, err := s.tryOnce(ctx, p, fmt.Sprintf("%s.%d", id, i+1), f.Database, piece, deleted)
+		deleted = deleted || err == nil && clickhouse.EffectsOf(piece.SQL).Deleted
 		if ctx.Err() != nil {
 			return result, ctx.Err()
 		}
@@ -70,12 +73,14 @@ func (s *Service) draftOfBatch(ctx context.Context, database string, piece state
 	return r, w, err
 }
 
-func (s *Service) tryOnce(ctx context.Context, p auth.Principal, id, database string, piece statement.Piece) (BatchItem, error) {
+func (s *Service) tryOnce(ctx context.Context, p auth.Principal, id, database string, piece statement.Piece, afterDelete bool) (BatchItem, error) {
 	if err := statement.CheckSize(piece.SQL); err != nil {
 		return BatchItem{}, err
 	}
 	r, _, err := s.admit(ctx, p, id, Options{}, s.inDatabase(database, piece.SQL), func() (*record, work, error) {
-		return s.draftOfBatch(ctx, database, piece)
+		r, w, err := s.draftOfBatch(ctx, database, piece)
+		w.AfterDelete = afterDelete
+		return r, w, err
 	})
 	if err == nil {
 		r, err = s.await(ctx, r, func(r *record) bool { return r.Status.Ended() })

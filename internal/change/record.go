@@ -46,6 +46,8 @@ type work struct {
 	// Mutates lists, for each statement of a migration, the tables in which it can
 	// start a mutation. Without a list, that may be any table that the change holds.
 	Mutates [][]lockengine.Table `json:"mutates,omitempty"`
+	// AfterDelete marks a statement of a batch that has deleted rows before it.
+	AfterDelete bool `json:"after_delete,omitempty"`
 }
 
 // submitted is the column request: a change's locks, and what else was decided at submission.

@@ -65,16 +65,21 @@ func TestAChangeIsAppliedOnlyWhenEveryReplicaHasIt(t *testing.T) {
 	}
 }
 
-func TestAMigrationCanDeleteAndInsertTheSameRowsTwice(t *testing.T) {
+func TestAFileCanDeleteAndInsertTheSameRowsTwice(t *testing.T) {
 	t.Parallel()
 	env := teststack.NewCluster(t)
 	s := onReplicas(t, env)
+	file := change.File{Content: []byte("DELETE FROM t WHERE k = 7;\nINSERT INTO t VALUES (7, 1);")}
 	for range 2 {
-		c, err := s.Migrate(turntest.Context(t), s.Admin, change.File{Content: []byte("DELETE FROM t WHERE k = 7;\nINSERT INTO t VALUES (7, 1);")})
+		c, err := s.Migrate(turntest.Context(t), s.Admin, file)
 		require.NoError(t, err)
 		require.Equal(t, change.Applied, s.ending(c.ID).Status)
 		assert.EqualValues(t, 1, env.Second.Count(t, "SELECT sum(v) FROM t"))
 	}
+	result, err := s.Batch(turntest.Context(t), s.Admin, file)
+	require.NoError(t, err)
+	require.Equal(t, 2, result.Applied)
+	assert.EqualValues(t, 1, env.Second.Count(t, "SELECT sum(v) FROM t"))
 }
 
 func TestDistributedDDLIsSeenThroughPastItsTimeout(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"net/url"
 	"slices"
 
+	"github.com/tablelock/tablelock/internal/clickhouse"
 	"github.com/tablelock/tablelock/internal/locks"
 	"github.com/tablelock/tablelock/internal/turn"
 	"github.com/tablelock/tablelock/lockengine"
@@ -22,6 +23,7 @@ func (a *applier) send(ctx context.Context, h *locks.Holding, r *record, w work,
 	if settings = h.Transport.Login.Permitted(settings); r.Database != "" {
 		settings.Set("database", r.Database)
 	}
+	h.Transport.Inherit(clickhouse.Effects{Deleted: w.AfterDelete})
 	held := h.Written()
 	for ; ; done.sent = "" {
 		i := done.statements

@@ -27,7 +27,8 @@ func (a *app) abort() *cobra.Command {
 	return withReason(&cobra.Command{
 		Use:   "abort LEASE",
 		Short: "Abort a holder and release its locks",
-		Long: `Kills the holder's statements and mutations, and ends its job with no retry.
+		Long: `Kills the holder's statements, and the mutations that the query log shows it
+to have started. Ends its job with no retry.
 Rows already written stay, and a killed mutation stays partly applied.
 
 The locks pass on once ClickHouse is quiet. The command waits up to 20 seconds
@@ -98,8 +99,8 @@ func (a *app) declareGone() *cobra.Command {
 	var req rest.DeclareGoneRequest
 	return withReason(&cobra.Command{
 		Use:   "declare-gone REPLICA",
-		Short: "Stop waiting for a replica that cannot be reached",
-		Long: `Lets locks pass on without hearing from one replica, until it answers again.
+		Short: "Stop waiting for a replica that is down or cannot replicate",
+		Long: `Lets locks pass on without hearing from one replica, until it works again.
 Make sure that it is down: if it runs, one holder's work there may overlap the next's.`,
 		Args: nonEmpty(1),
 		RunE: withClient(func(ctx context.Context, c *rest.Client, args []string) error {

@@ -137,6 +137,7 @@ func printJob(w io.Writer, j *rest.Job) {
 	field(w, "Created", clock(j.CreatedAt))
 	field(w, "Waited", span(j.WaitSeconds))
 	field(w, "Ran", span(j.DurationSeconds))
+	skippedFields(w, j.Skipped)
 	causeFields(w, j.Reason, j.Error)
 	if j.Temporal != nil {
 		field(w, "Temporal", j.Temporal.URL)

@@ -16,6 +16,7 @@ import (
 
 	"github.com/tablelock/tablelock/internal/buildinfo"
 	"github.com/tablelock/tablelock/internal/rest"
+	"github.com/tablelock/tablelock/internal/store"
 	"github.com/tablelock/tablelock/internal/wrapper"
 	"github.com/tablelock/tablelock/lockengine"
 )
@@ -150,7 +151,7 @@ func (f *runFlags) describe(req *rest.AcquireRequest, program string) {
 	}
 	req.Step, req.Transformation = cmp.Or(req.Step, program), f.transformation
 	host, _ := os.Hostname()
-	req.Process = rest.Process{Name: fmt.Sprintf("%s:%d", host, os.Getpid()), Role: "run", Version: buildinfo.Version()}
+	req.Process = rest.Process{Name: fmt.Sprintf("%s:%d", host, os.Getpid()), Role: store.RoleRun, Version: buildinfo.Version()}
 	if f.noWait {
 		req.WaitSeconds = new(0.0)
 	} else if f.wait.value != nil {

@@ -23,6 +23,13 @@ func (f *Fence) Effects() Effects {
 	return f.history.effects
 }
 
+// Inherit makes the fence act as if its holder had had those effects too.
+func (f *Fence) Inherit(e Effects) {
+	f.history.mu.Lock()
+	defer f.history.mu.Unlock()
+	f.history.effects = f.history.effects.with(e)
+}
+
 // noteStatement records a statement's effects before it is sent, and turns
 // deduplication off once the holder has deleted. ClickHouse remembers an insert's
 // hash past a DELETE, and would drop the same rows when they are inserted again.

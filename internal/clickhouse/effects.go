@@ -27,6 +27,13 @@ func (e Effects) with(other Effects) Effects {
 	return Effects{Deleted: e.Deleted || other.Deleted, Optimized: e.Optimized || other.Optimized}
 }
 
+// EffectsOf returns those of a statement.
+func EffectsOf(sql string) Effects {
+	h := head{text: []byte(sql + "\n")}
+	h.parse()
+	return h.effects()
+}
+
 // headLimit is ClickHouse's default max_query_size. Only an INSERT's rows come after it.
 const headLimit = 256 << 10
 

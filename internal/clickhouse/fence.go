@@ -34,9 +34,7 @@ type FenceOptions struct {
 	Spare *Spare
 	// Recorded are the sessions that the lease was admitted with.
 	Recorded []Session
-	// Inherited are the effects of the leases that it works under.
-	Inherited Effects
-	// RecordEffects, if not nil, stores its effects for those leases and for its release.
+	// RecordEffects, if not nil, stores its effects, for nested leases and for its release.
 	RecordEffects func(context.Context, Effects) error
 }
 
@@ -52,7 +50,7 @@ type Fence struct {
 
 // NewFence returns a fence that lives until its guard stops.
 func NewFence(opts FenceOptions) *Fence {
-	f := &Fence{FenceOptions: opts, history: history{effects: opts.Inherited, ownDedup: make(map[string]bool)}}
+	f := &Fence{FenceOptions: opts, history: history{ownDedup: make(map[string]bool)}}
 	if opts.Record != nil {
 		f.sessions = newSessionPool(opts)
 	}

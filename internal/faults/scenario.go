@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -39,7 +40,7 @@ var scenarios = map[string]scenario{
 		{faults: workerFaults, share: 2. / 3},
 		{faults: append(slices.Clone(serviceFaults), restartClickHouse), share: 1. / 3},
 	}},
-	Replicas: {sets: mixedSets, lanes: 16, parts: partsOf(fewerMutations), forms: slices.Concat(everyForm, goForms, goForms, goForms), replicated: true, tracks: []track{
+	Replicas: {sets: replicaSets, lanes: 32, parts: partsOf(replicaSets), forms: slices.Concat(everyForm, goForms, goForms, goForms), replicated: true, tracks: []track{
 		{faults: workerFaults, share: .55},
 		{faults: serviceFaults, share: .2},
 		{faults: replicaFaults, share: .25},
@@ -63,8 +64,16 @@ var (
 	}
 )
 
-// fewerMutations is for replicas, where a mutation takes seconds and most jobs would queue for its table.
-var fewerMutations = slices.Concat(mixedSets, slices.Repeat(slices.DeleteFunc(slices.Clone(mixedSets), func(s set) bool { return s.Mutated }), 4))
+// replicaSets spreads the jobs more widely. On replicas a release takes longer, and a mutation seconds.
+var replicaSets = func() []set {
+	sets := slices.DeleteFunc(slices.Clone(mixedSets), func(s set) bool { return !s.Mutated })
+	for table := range 8 {
+		for source := range 5 {
+			sets = append(sets, set{Table: fmt.Sprint("facts_", table), Source: fmt.Sprint("source_", source)})
+		}
+	}
+	return sets
+}()
 
 func partsOf(sets []set) func(dice) []part {
 	return func(d dice) []part { return someParts(d, sets) }

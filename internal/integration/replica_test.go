@@ -250,3 +250,18 @@ func TestAProfileThatCutsAnswersShortIsNotQuiet(t *testing.T) {
 	r.client = r.server
 	r.releasing(r.start("j", le.Fact("t").WithoutViews()).leave(), store.WaitCheck, "fixes limit")
 }
+
+// A worker of the previous release ends its lease with these statements, once the queues that it knows of are empty.
+func TestAnOlderWorkerLeavesItsReleaseToTheServer(t *testing.T) {
+	r, second := clusterRig(t)
+	r.replicated("t")
+	second.Exec(t, "SYSTEM STOP PULLING REPLICATION LOG t")
+	j := r.start("j", le.Fact("t"))
+	j.exec(load(10))
+	r.releasingOn(j.leave(), second, "has yet to pull")
+	for _, change := range []string{"state = 'ended'", `owed = '{"mutations": ["only one replica''s"]}'`} {
+		requireCode(t, le.Unavailable, r.client.Store().Exec(t.Context(), "UPDATE tablelock.leases SET "+change+" WHERE id = $1", j.id))
+	}
+	second.Exec(t, "SYSTEM START PULLING REPLICATION LOG t")
+	r.ended(j.id)
+}

@@ -15,6 +15,8 @@ const (
 	// answerGrace is how far past its limit a request waits for an answer that is
 	// merely slow. Even one that tries once must hear from its line to know.
 	answerGrace = 30 * time.Second
+	// lineGrace is added for each table, since a request joins their lines one after another.
+	lineGrace = 500 * time.Millisecond
 )
 
 // Await waits until a lease is held, and returns it. It calls onReason, if not
@@ -122,7 +124,7 @@ func (m *Manager) giveUp(ctx context.Context, l *store.Lease) (*store.Lease, err
 	}
 	refusal := lockengine.BusyError(l.Line(), &reason)
 	if reason.Code == lockengine.Starting {
-		if l.Now.Sub(l.AskedAt) < l.Request.Wait+answerGrace {
+		if l.Now.Sub(l.AskedAt) < l.Request.Wait+answerGrace+time.Duration(len(l.Lines))*lineGrace {
 			return l, nil
 		}
 		refusal.Code, refusal.Message = lockengine.Unavailable, "gave up: "+reason.Message

@@ -78,7 +78,7 @@ func (m *Manager) Hold(ctx context.Context, a Ask, onReason func(lockengine.Reas
 	}
 	g := m.keeper.guard(l.ID)
 	defer g.Stop(lockengine.Errorf(lockengine.LeaseLost, "the lease %s has been released, so its connection can no longer be used", l.ID))
-	options.Guard, options.Recorded, options.Inherited = g, held.Sessions, held.Effects
+	options.Guard, options.Recorded = g, held.Sessions
 	err = m.work(ctx, held, options, news, work)
 	switch lost, isLost := errors.AsType[*lockengine.Error](g.Err()); {
 	case errors.Is(err, ErrHandedOver):
@@ -146,6 +146,7 @@ func (m *Manager) work(ctx context.Context, l *store.Lease, options clickhouse.F
 		return err
 	}
 	h := &Holding{Lease: l, Transport: clickhouse.NewFence(options)}
+	h.Transport.Inherit(l.Effects)
 	if h.Conn, err = h.Transport.Open(); err != nil {
 		return fmt.Errorf("opening the lease's connection: %w", err)
 	}

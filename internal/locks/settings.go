@@ -39,6 +39,7 @@ func (m *Manager) refreshSettings(ctx context.Context) error {
 // shareSettings keeps what was known of ClickHouse while it cannot be asked.
 func (m *Manager) shareSettings(ctx context.Context, s store.Settings) error {
 	s.Timing, s.Fence, s.Cluster, s.Version = m.config.Timing, m.config.ClickHouse.Fence, m.config.ClickHouse.Cluster, m.process.Version
+	s.AwaitsReplicas = s.Cluster != ""
 	m.warehouse.SetCluster(s.Cluster)
 	if err := m.discover(ctx); err != nil && ctx.Err() == nil {
 		m.log.Warn("cannot reach all of ClickHouse", zap.Error(err))

@@ -78,7 +78,7 @@ func (o *Ops) mayLock(p auth.Principal, r lockengine.Request) error {
 			if err != nil {
 				return err
 			}
-			if err := p.RequireEdit(o.Config.AreaOf(table.Database, table.Name), table.String()); err != nil {
+			if _, err := p.RequireTable(&o.Config, table); err != nil {
 				return err
 			}
 		}
@@ -119,6 +119,18 @@ func (o *Ops) AddSession(ctx context.Context, p auth.Principal, id string, s cli
 		return err
 	}
 	return o.Manager.AddSession(ctx, id, s)
+}
+
+// AddEffects records what the holder of the person's own lease is about to do.
+func (o *Ops) AddEffects(ctx context.Context, p auth.Principal, id string, e clickhouse.Effects) error {
+	l, err := o.own(ctx, p, id)
+	if err != nil {
+		return err
+	}
+	if err := l.Err(); err != nil {
+		return err
+	}
+	return o.Manager.Store().AddEffects(ctx, l, e)
 }
 
 // Release ends the person's own lease, and returns at once.

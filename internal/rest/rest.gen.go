@@ -309,6 +309,12 @@ type DryRunRequest struct {
 	SQL      string       `json:"sql"`
 }
 
+// Effects defines model for Effects.
+type Effects struct {
+	Deleted   bool `json:"deleted,omitempty,omitzero"`
+	Optimized bool `json:"optimized,omitempty,omitzero"`
+}
+
 // Event defines model for Event.
 type Event = event.Event
 
@@ -349,7 +355,7 @@ type Holder struct {
 	// Process The program that holds or waits, as it describes itself. Its name defaults to its address.
 	Process Process `json:"process,omitempty,omitzero"`
 
-	// Remaining What a releasing holder still waits for.
+	// Remaining What a releasing holder still waits for, or why a held one cannot be checked.
 	Remaining *Remaining  `json:"remaining,omitempty"`
 	Resources []Resource  `json:"resources"`
 	Since     Time        `json:"since"`
@@ -404,8 +410,11 @@ type KillMutationRequest struct {
 
 // Lease defines model for Lease.
 type Lease struct {
-	AskedAt Time     `json:"asked_at"`
-	Attempt int      `json:"attempt"`
+	AskedAt Time `json:"asked_at"`
+	Attempt int  `json:"attempt"`
+
+	// Deleted Rows were deleted under this lease or one that it is nested in. ClickHouse could drop them as duplicates when they are inserted again, so turn its deduplication off.
+	Deleted bool     `json:"deleted,omitempty,omitzero"`
 	EndedAt Time     `json:"ended_at,omitempty,omitzero"`
 	Error   *Failure `json:"error,omitempty"`
 
@@ -554,14 +563,14 @@ type ReleaseRequestOutcome string
 type Released struct {
 	Outcome ReleasedOutcome `json:"outcome"`
 
-	// Remaining What a releasing holder still waits for.
+	// Remaining What a releasing holder still waits for, or why a held one cannot be checked.
 	Remaining *Remaining `json:"remaining,omitempty"`
 }
 
 // ReleasedOutcome defines model for Released.Outcome.
 type ReleasedOutcome string
 
-// Remaining What a releasing holder still waits for.
+// Remaining What a releasing holder still waits for, or why a held one cannot be checked.
 type Remaining struct {
 	Message   string     `json:"message"`
 	Mutations []Mutation `json:"mutations,omitempty,omitzero"`
@@ -1031,6 +1040,9 @@ type StartJobJSONRequestBody = JobRequest
 // AcquireJSONRequestBody defines body for Acquire for application/json ContentType.
 type AcquireJSONRequestBody = AcquireRequest
 
+// AddEffectsJSONRequestBody defines body for AddEffects for application/json ContentType.
+type AddEffectsJSONRequestBody = Effects
+
 // ReleaseLeaseJSONRequestBody defines body for ReleaseLease for application/json ContentType.
 type ReleaseLeaseJSONRequestBody = ReleaseRequest
 
@@ -1340,6 +1352,26 @@ type ClientInterface interface {
 	// Corresponds with POST /leases/{id}/await (the `AwaitLease` operationId).
 	AwaitLease(ctx context.Context, id LeaseID, params *AwaitLeaseParams, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// AddEffectsWithBody Say that the holder is about to delete rows, or to optimize a table
+	//
+	// For its owner, before the first such statement. After `deleted`, a request nested in the lease is granted with
+	// `deleted` too. After `optimized`, the release waits for the merges of every replica.
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /leases/{id}/effects (the `AddEffects` operationId).
+	AddEffectsWithBody(ctx context.Context, id LeaseID, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// AddEffects Say that the holder is about to delete rows, or to optimize a table
+	//
+	// For its owner, before the first such statement. After `deleted`, a request nested in the lease is granted with
+	// `deleted` too. After `optimized`, the release waits for the merges of every replica.
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with POST /leases/{id}/effects (the `AddEffects` operationId).
+	AddEffects(ctx context.Context, id LeaseID, body AddEffectsJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// ReleaseLeaseWithBody Give a lease back, or leave the line
 	//
 	// For its owner, after the work has stopped. The locks pass on once ClickHouse is quiet for the lease, whether or
@@ -1488,9 +1520,9 @@ type ClientInterface interface {
 	// Corresponds with POST /migrations (the `Migrate` operationId).
 	MigrateWithBody(ctx context.Context, params *MigrateParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
 
-	// DeclareGoneWithBody Stop waiting for a replica that cannot be reached
+	// DeclareGoneWithBody Stop waiting for a replica that is down or cannot replicate
 	//
-	// No release waits for it until it answers again. If it is in fact running, one holder's work there may overlap
+	// No release waits for it until it works again. If it is in fact running, one holder's work there may overlap
 	// the next holder's.
 	//
 	// Takes any type of body and a specified content type.
@@ -1498,9 +1530,9 @@ type ClientInterface interface {
 	// Corresponds with POST /replicas/declare-gone (the `DeclareGone` operationId).
 	DeclareGoneWithBody(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
 
-	// DeclareGone Stop waiting for a replica that cannot be reached
+	// DeclareGone Stop waiting for a replica that is down or cannot replicate
 	//
-	// No release waits for it until it answers again. If it is in fact running, one holder's work there may overlap
+	// No release waits for it until it works again. If it is in fact running, one holder's work there may overlap
 	// the next holder's.
 	//
 	// Takes a body of the `application/json` content type.
@@ -2069,6 +2101,46 @@ func (c *RawClient) AwaitLease(ctx context.Context, id LeaseID, params *AwaitLea
 	return c.Client.Do(req)
 }
 
+// AddEffectsWithBody Say that the holder is about to delete rows, or to optimize a table
+//
+// For its owner, before the first such statement. After `deleted`, a request nested in the lease is granted with
+// `deleted` too. After `optimized`, the release waits for the merges of every replica.
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /leases/{id}/effects (the `AddEffects` operationId).
+func (c *RawClient) AddEffectsWithBody(ctx context.Context, id LeaseID, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewAddEffectsRequestWithBody(c.Server, id, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// AddEffects Say that the holder is about to delete rows, or to optimize a table
+//
+// For its owner, before the first such statement. After `deleted`, a request nested in the lease is granted with
+// `deleted` too. After `optimized`, the release waits for the merges of every replica.
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with POST /leases/{id}/effects (the `AddEffects` operationId).
+func (c *RawClient) AddEffects(ctx context.Context, id LeaseID, body AddEffectsJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewAddEffectsRequest(c.Server, id, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
 // ReleaseLeaseWithBody Give a lease back, or leave the line
 //
 // For its owner, after the work has stopped. The locks pass on once ClickHouse is quiet for the lease, whether or
@@ -2387,9 +2459,9 @@ func (c *RawClient) MigrateWithBody(ctx context.Context, params *MigrateParams, 
 	return c.Client.Do(req)
 }
 
-// DeclareGoneWithBody Stop waiting for a replica that cannot be reached
+// DeclareGoneWithBody Stop waiting for a replica that is down or cannot replicate
 //
-// No release waits for it until it answers again. If it is in fact running, one holder's work there may overlap
+// No release waits for it until it works again. If it is in fact running, one holder's work there may overlap
 // the next holder's.
 //
 // Takes any type of body and a specified content type.
@@ -2407,9 +2479,9 @@ func (c *RawClient) DeclareGoneWithBody(ctx context.Context, contentType string,
 	return c.Client.Do(req)
 }
 
-// DeclareGone Stop waiting for a replica that cannot be reached
+// DeclareGone Stop waiting for a replica that is down or cannot replicate
 //
-// No release waits for it until it answers again. If it is in fact running, one holder's work there may overlap
+// No release waits for it until it works again. If it is in fact running, one holder's work there may overlap
 // the next holder's.
 //
 // Takes a body of the `application/json` content type.
@@ -3909,6 +3981,53 @@ func NewAwaitLeaseRequest(server string, id LeaseID, params *AwaitLeaseParams) (
 	if err != nil {
 		return nil, err
 	}
+
+	return req, nil
+}
+
+// NewAddEffectsRequest calls the generic AddEffects builder with application/json body
+func NewAddEffectsRequest(server string, id LeaseID, body AddEffectsJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewAddEffectsRequestWithBody(server, id, "application/json", bodyReader)
+}
+
+// NewAddEffectsRequestWithBody constructs an http.Request for the AddEffects method, with any body, and a specified content type
+func NewAddEffectsRequestWithBody(server string, id LeaseID, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "id", id, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/leases/" + pathParam0 + "/effects"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
 
 	return req, nil
 }
@@ -5574,6 +5693,26 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with POST /leases/{id}/await (the `AwaitLease` operationId).
 	AwaitLeaseWithResponse(ctx context.Context, id LeaseID, params *AwaitLeaseParams, reqEditors ...RequestEditorFn) (*AwaitLeaseResponse, error)
 
+	// AddEffectsWithBodyWithResponse Say that the holder is about to delete rows, or to optimize a table
+	//
+	// For its owner, before the first such statement. After `deleted`, a request nested in the lease is granted with
+	// `deleted` too. After `optimized`, the release waits for the merges of every replica.
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /leases/{id}/effects (the `AddEffects` operationId).
+	AddEffectsWithBodyWithResponse(ctx context.Context, id LeaseID, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*AddEffectsResponse, error)
+
+	// AddEffectsWithResponse Say that the holder is about to delete rows, or to optimize a table
+	//
+	// For its owner, before the first such statement. After `deleted`, a request nested in the lease is granted with
+	// `deleted` too. After `optimized`, the release waits for the merges of every replica.
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /leases/{id}/effects (the `AddEffects` operationId).
+	AddEffectsWithResponse(ctx context.Context, id LeaseID, body AddEffectsJSONRequestBody, reqEditors ...RequestEditorFn) (*AddEffectsResponse, error)
+
 	// ReleaseLeaseWithBodyWithResponse Give a lease back, or leave the line
 	//
 	// For its owner, after the work has stopped. The locks pass on once ClickHouse is quiet for the lease, whether or
@@ -5730,9 +5869,9 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with POST /migrations (the `Migrate` operationId).
 	MigrateWithBodyWithResponse(ctx context.Context, params *MigrateParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*MigrateResponse, error)
 
-	// DeclareGoneWithBodyWithResponse Stop waiting for a replica that cannot be reached
+	// DeclareGoneWithBodyWithResponse Stop waiting for a replica that is down or cannot replicate
 	//
-	// No release waits for it until it answers again. If it is in fact running, one holder's work there may overlap
+	// No release waits for it until it works again. If it is in fact running, one holder's work there may overlap
 	// the next holder's.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
@@ -5740,9 +5879,9 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with POST /replicas/declare-gone (the `DeclareGone` operationId).
 	DeclareGoneWithBodyWithResponse(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*DeclareGoneResponse, error)
 
-	// DeclareGoneWithResponse Stop waiting for a replica that cannot be reached
+	// DeclareGoneWithResponse Stop waiting for a replica that is down or cannot replicate
 	//
-	// No release waits for it until it answers again. If it is in fact running, one holder's work there may overlap
+	// No release waits for it until it works again. If it is in fact running, one holder's work there may overlap
 	// the next holder's.
 	//
 	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
@@ -6526,6 +6665,37 @@ func (r AwaitLeaseResponse) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r AwaitLeaseResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type AddEffectsResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// ApplicationProblemJSONDefault the response for an HTTP default `application/problem+json` response
+	ApplicationProblemJSONDefault *Refusal
+}
+
+// Status returns HTTPResponse.Status
+func (r AddEffectsResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r AddEffectsResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r AddEffectsResponse) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -7687,6 +7857,38 @@ func (c *ClientWithResponses) AwaitLeaseWithResponse(ctx context.Context, id Lea
 	return ParseAwaitLeaseResponse(rsp)
 }
 
+// AddEffectsWithBodyWithResponse Say that the holder is about to delete rows, or to optimize a table
+//
+// For its owner, before the first such statement. After `deleted`, a request nested in the lease is granted with
+// `deleted` too. After `optimized`, the release waits for the merges of every replica.
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /leases/{id}/effects (the `AddEffects` operationId).
+func (c *ClientWithResponses) AddEffectsWithBodyWithResponse(ctx context.Context, id LeaseID, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*AddEffectsResponse, error) {
+	rsp, err := c.AddEffectsWithBody(ctx, id, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseAddEffectsResponse(rsp)
+}
+
+// AddEffectsWithResponse Say that the holder is about to delete rows, or to optimize a table
+//
+// For its owner, before the first such statement. After `deleted`, a request nested in the lease is granted with
+// `deleted` too. After `optimized`, the release waits for the merges of every replica.
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /leases/{id}/effects (the `AddEffects` operationId).
+func (c *ClientWithResponses) AddEffectsWithResponse(ctx context.Context, id LeaseID, body AddEffectsJSONRequestBody, reqEditors ...RequestEditorFn) (*AddEffectsResponse, error) {
+	rsp, err := c.AddEffects(ctx, id, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseAddEffectsResponse(rsp)
+}
+
 // ReleaseLeaseWithBodyWithResponse Give a lease back, or leave the line
 //
 // For its owner, after the work has stopped. The locks pass on once ClickHouse is quiet for the lease, whether or
@@ -7945,9 +8147,9 @@ func (c *ClientWithResponses) MigrateWithBodyWithResponse(ctx context.Context, p
 	return ParseMigrateResponse(rsp)
 }
 
-// DeclareGoneWithBodyWithResponse Stop waiting for a replica that cannot be reached
+// DeclareGoneWithBodyWithResponse Stop waiting for a replica that is down or cannot replicate
 //
-// No release waits for it until it answers again. If it is in fact running, one holder's work there may overlap
+// No release waits for it until it works again. If it is in fact running, one holder's work there may overlap
 // the next holder's.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
@@ -7961,9 +8163,9 @@ func (c *ClientWithResponses) DeclareGoneWithBodyWithResponse(ctx context.Contex
 	return ParseDeclareGoneResponse(rsp)
 }
 
-// DeclareGoneWithResponse Stop waiting for a replica that cannot be reached
+// DeclareGoneWithResponse Stop waiting for a replica that is down or cannot replicate
 //
-// No release waits for it until it answers again. If it is in fact running, one holder's work there may overlap
+// No release waits for it until it works again. If it is in fact running, one holder's work there may overlap
 // the next holder's.
 //
 // Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
@@ -8855,6 +9057,35 @@ func ParseAwaitLeaseResponse(rsp *http.Response) (*AwaitLeaseResponse, error) {
 	return response, nil
 }
 
+// ParseAddEffectsResponse parses an HTTP response from a AddEffectsWithResponse call
+func ParseAddEffectsResponse(rsp *http.Response) (*AddEffectsResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &AddEffectsResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case rsp.StatusCode == 204:
+		break // No content-type
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Refusal
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
 // ParseReleaseLeaseResponse parses an HTTP response from a ReleaseLeaseWithResponse call
 func ParseReleaseLeaseResponse(rsp *http.Response) (*ReleaseLeaseResponse, error) {
 	bodyBytes, err := io.ReadAll(rsp.Body)
@@ -9689,6 +9920,9 @@ type ServerInterface interface {
 	// AwaitLease Wait for a lease
 	// (POST /leases/{id}/await)
 	AwaitLease(w http.ResponseWriter, r *http.Request, id LeaseID, params AwaitLeaseParams)
+	// AddEffects Say that the holder is about to delete rows, or to optimize a table
+	// (POST /leases/{id}/effects)
+	AddEffects(w http.ResponseWriter, r *http.Request, id LeaseID)
 	// ReleaseLease Give a lease back, or leave the line
 	// (POST /leases/{id}/release)
 	ReleaseLease(w http.ResponseWriter, r *http.Request, id LeaseID, params ReleaseLeaseParams)
@@ -9722,7 +9956,7 @@ type ServerInterface interface {
 	// Migrate Apply a file of dependent statements under one lock
 	// (POST /migrations)
 	Migrate(w http.ResponseWriter, r *http.Request, params MigrateParams)
-	// DeclareGone Stop waiting for a replica that cannot be reached
+	// DeclareGone Stop waiting for a replica that is down or cannot replicate
 	// (POST /replicas/declare-gone)
 	DeclareGone(w http.ResponseWriter, r *http.Request)
 	// ListRoles List roles
@@ -9886,6 +10120,12 @@ func (_ Unimplemented) AwaitLease(w http.ResponseWriter, r *http.Request, id Lea
 	w.WriteHeader(http.StatusNotImplemented)
 }
 
+// AddEffects Say that the holder is about to delete rows, or to optimize a table
+// (POST /leases/{id}/effects)
+func (_ Unimplemented) AddEffects(w http.ResponseWriter, r *http.Request, id LeaseID) {
+	w.WriteHeader(http.StatusNotImplemented)
+}
+
 // ReleaseLease Give a lease back, or leave the line
 // (POST /leases/{id}/release)
 func (_ Unimplemented) ReleaseLease(w http.ResponseWriter, r *http.Request, id LeaseID, params ReleaseLeaseParams) {
@@ -9952,7 +10192,7 @@ func (_ Unimplemented) Migrate(w http.ResponseWriter, r *http.Request, params Mi
 	w.WriteHeader(http.StatusNotImplemented)
 }
 
-// DeclareGone Stop waiting for a replica that cannot be reached
+// DeclareGone Stop waiting for a replica that is down or cannot replicate
 // (POST /replicas/declare-gone)
 func (_ Unimplemented) DeclareGone(w http.ResponseWriter, r *http.Request) {
 	w.WriteHeader(http.StatusNotImplemented)
@@ -10884,6 +11124,32 @@ func (siw *ServerInterfaceWrapper) AwaitLease(w http.ResponseWriter, r *http.Req
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		siw.Handler.AwaitLease(w, r, id, params)
+	}))
+
+	for _, middleware := range siw.HandlerMiddlewares {
+		handler = middleware(handler)
+	}
+
+	handler.ServeHTTP(w, r)
+}
+
+// AddEffects operation middleware
+func (siw *ServerInterfaceWrapper) AddEffects(w http.ResponseWriter, r *http.Request) {
+
+	var err error
+	_ = err
+
+	// ------------- Path parameter "id" -------------
+	var id LeaseID
+
+	err = runtime.BindStyledParameterWithOptions("simple", "id", chi.URLParam(r, "id"), &id, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationPath, Explode: false, Required: true, Type: "string", Format: "", ValueIsUnescaped: r.URL.RawPath == ""})
+	if err != nil {
+		siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "id", Err: err})
+		return
+	}
+
+	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		siw.Handler.AddEffects(w, r, id)
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -11962,6 +12228,9 @@ func HandlerWithOptions(si ServerInterface, options ChiServerOptions) http.Handl
 		r.Post(options.BaseURL+"/leases/{id}/sessions", wrapper.AddSession)
 	})
 	r.Group(func(r chi.Router) {
+		r.Post(options.BaseURL+"/leases/{id}/effects", wrapper.AddEffects)
+	})
+	r.Group(func(r chi.Router) {
 		r.Post(options.BaseURL+"/leases/{id}/release", wrapper.ReleaseLease)
 	})
 	r.Group(func(r chi.Router) {
@@ -12905,6 +13174,40 @@ type AwaitLeasedefaultApplicationProblemPlusJSONResponse struct {
 }
 
 func (response AwaitLeasedefaultApplicationProblemPlusJSONResponse) VisitAwaitLeaseResponse(w http.ResponseWriter) error {
+
+	var buf bytes.Buffer
+	if err := runtime.JSONMarshalWrite(&buf, response.Body); err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/problem+json")
+	w.WriteHeader(response.StatusCode)
+	_, err := buf.WriteTo(w)
+	return err
+}
+
+type AddEffectsRequestObject struct {
+	ID   LeaseID `json:"id"`
+	Body *AddEffectsJSONRequestBody
+}
+
+type AddEffectsResponseObject interface {
+	VisitAddEffectsResponse(w http.ResponseWriter) error
+}
+
+type AddEffects204Response struct {
+}
+
+func (response AddEffects204Response) VisitAddEffectsResponse(w http.ResponseWriter) error {
+	w.WriteHeader(204)
+	return nil
+}
+
+type AddEffectsdefaultApplicationProblemPlusJSONResponse struct {
+	Body       Problem
+	StatusCode int
+}
+
+func (response AddEffectsdefaultApplicationProblemPlusJSONResponse) VisitAddEffectsResponse(w http.ResponseWriter) error {
 
 	var buf bytes.Buffer
 	if err := runtime.JSONMarshalWrite(&buf, response.Body); err != nil {
@@ -13895,6 +14198,9 @@ type StrictServerInterface interface {
 	// AwaitLease Wait for a lease
 	// (POST /leases/{id}/await)
 	AwaitLease(ctx context.Context, request AwaitLeaseRequestObject) (AwaitLeaseResponseObject, error)
+	// AddEffects Say that the holder is about to delete rows, or to optimize a table
+	// (POST /leases/{id}/effects)
+	AddEffects(ctx context.Context, request AddEffectsRequestObject) (AddEffectsResponseObject, error)
 	// ReleaseLease Give a lease back, or leave the line
 	// (POST /leases/{id}/release)
 	ReleaseLease(ctx context.Context, request ReleaseLeaseRequestObject) (ReleaseLeaseResponseObject, error)
@@ -13928,7 +14234,7 @@ type StrictServerInterface interface {
 	// Migrate Apply a file of dependent statements under one lock
 	// (POST /migrations)
 	Migrate(ctx context.Context, request MigrateRequestObject) (MigrateResponseObject, error)
-	// DeclareGone Stop waiting for a replica that cannot be reached
+	// DeclareGone Stop waiting for a replica that is down or cannot replicate
 	// (POST /replicas/declare-gone)
 	DeclareGone(ctx context.Context, request DeclareGoneRequestObject) (DeclareGoneResponseObject, error)
 	// ListRoles List roles
@@ -14566,6 +14872,39 @@ func (sh *strictHandler) AwaitLease(w http.ResponseWriter, r *http.Request, id L
 		sh.options.ResponseErrorHandlerFunc(w, r, err)
 	} else if validResponse, ok := response.(AwaitLeaseResponseObject); ok {
 		if err := validResponse.VisitAwaitLeaseResponse(w); err != nil {
+			sh.options.ResponseErrorHandlerFunc(w, r, err)
+		}
+	} else if response != nil {
+		sh.options.ResponseErrorHandlerFunc(w, r, fmt.Errorf("unexpected response type: %T", response))
+	}
+}
+
+// AddEffects operation middleware
+func (sh *strictHandler) AddEffects(w http.ResponseWriter, r *http.Request, id LeaseID) {
+	var request AddEffectsRequestObject
+
+	request.ID = id
+
+	var body AddEffectsJSONRequestBody
+	if err := runtime.BindJSONBody(r, &body); err != nil {
+		sh.options.RequestErrorHandlerFunc(w, r, fmt.Errorf("can't decode JSON body: %w", err))
+		return
+	}
+	request.Body = &body
+
+	handler := func(ctx context.Context, w http.ResponseWriter, r *http.Request, request any) (any, error) {
+		return sh.ssi.AddEffects(ctx, request.(AddEffectsRequestObject))
+	}
+	for _, middleware := range sh.middlewares {
+		handler = middleware(handler, "AddEffects")
+	}
+
+	response, err := handler(r.Context(), w, r, request)
+
+	if err != nil {
+		sh.options.ResponseErrorHandlerFunc(w, r, err)
+	} else if validResponse, ok := response.(AddEffectsResponseObject); ok {
+		if err := validResponse.VisitAddEffectsResponse(w); err != nil {
 			sh.options.ResponseErrorHandlerFunc(w, r, err)
 		}
 	} else if response != nil {

@@ -134,6 +134,9 @@ func (t *txn) halt(l *Lease, e Ending) {
 	t.announce(l)
 }
 
+// awaitsReplicasSQL lets its transaction past the trigger leave_release_to_server.
+const awaitsReplicasSQL = `SELECT set_config('tablelock.awaits_replicas', 'on', true)`
+
 // Finish passes on the locks of Releasing leases that are fenced and quiet. It
 // leaves those with a live descendant, or whose table's merges are stopped, and
 // returns the ids of the ones that are now Ended. calm are tables that have just
@@ -143,6 +146,7 @@ func (s *Store) Finish(ctx context.Context, ids []string, calm []lockengine.Tabl
 		ended = nil
 		var leases []*Lease
 		var holdingUp []string
+		t.queued.Queue(awaitsReplicasSQL)
 		t.queueLock(&leases, ids...)
 		t.queued.Queue(`SELECT
 			ARRAY(SELECT lease FROM tablelock.stopped_merges UNION SELECT unnest(ancestors) FROM tablelock.leases
@@ -201,8 +205,11 @@ func (s *Store) SetWaits(ctx context.Context, id string, waits []Wait) error {
 // SetOwed records what a fenced lease left under way, if that is still what was
 // last read. Of two processes that drain one lease, the slower cannot overwrite.
 func (s *Store) SetOwed(ctx context.Context, seen *Lease, owed Work) error {
-	_, err := s.pool.Exec(ctx, `UPDATE tablelock.leases SET owed = $3 WHERE id = $1 AND owed IS NOT DISTINCT FROM $2`, seen.ID, seen.Owed, owed)
-	return explain(err)
+	return s.inTxn(ctx, func(t *txn) error {
+		t.queued.Queue(awaitsReplicasSQL)
+		t.queued.Queue(`UPDATE tablelock.leases SET owed = $3 WHERE id = $1 AND owed IS NOT DISTINCT FROM $2`, seen.ID, seen.Owed, owed)
+		return nil
+	})
 }
 
 // Bury takes an id that was never asked for, so that a request with it which is

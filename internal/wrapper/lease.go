@@ -174,13 +174,24 @@ func (l *lease) renewAndWatch(ctx context.Context) error {
 	return nil
 }
 
-// record stores a ClickHouse session with the lease. During an outage the
-// statement that needs the session waits.
+// record stores a ClickHouse session with the lease.
 func (l *lease) record(ctx context.Context, s clickhouse.Session) error {
-	_, err := l.call(ctx, time.Time{}, func(ctx context.Context) error {
+	return l.beforeStatement(ctx, func(ctx context.Context) error {
 		_, err := l.client.AddSessionWithResponse(ctx, l.ID, rest.Session{ID: s.ID, Node: s.Node, User: s.User})
 		return err
 	})
+}
+
+func (l *lease) recordEffects(ctx context.Context, e clickhouse.Effects) error {
+	return l.beforeStatement(ctx, func(ctx context.Context) error {
+		_, err := l.client.AddEffectsWithResponse(ctx, l.ID, rest.Effects(e))
+		return err
+	})
+}
+
+// beforeStatement makes a call that a statement depends on. During an outage the statement waits.
+func (l *lease) beforeStatement(ctx context.Context, f func(context.Context) error) error {
+	_, err := l.call(ctx, time.Time{}, f)
 	if isLoss(err) {
 		l.guard.Stop(err)
 	}

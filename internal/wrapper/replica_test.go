@@ -22,6 +22,10 @@ func TestADeleteAndInsertCanRunTwiceOnEitherReplica(t *testing.T) {
 		assert.EqualValues(t, 3, env.Count(t, "SELECT count() FROM copied"))
 	}
 
+	b.sh("--table copied", `sql 'DELETE FROM copied WHERE 1' && tablelock run --release-wait=80s --table copied -- `+
+		`sh -c 'curl -fsS "$TABLELOCK_CLICKHOUSE_URL" --data-binary "INSERT INTO copied VALUES (1), (2), (3)"'`).exits(0)
+	assert.EqualValues(t, 3, env.Count(t, "SELECT count() FROM copied"), "in a nested run")
+
 	// A setting in the address, or in the client's session, is the caller's own.
 	env.Exec(t, "TRUNCATE copied")
 	b.sh("--table copied", insert).exits(0)

@@ -133,11 +133,13 @@ func (r *run) acquire(ctx context.Context) (err error) {
 // work runs the command, and returns when the lease is no longer needed.
 func (r *run) work(ctx context.Context) (end exit, err error) {
 	if r.ClickHouse != nil {
-		opts := clickhouse.FenceOptions{Account: r.ClickHouse.account, Login: r.login, Lease: r.lease.ID, Guard: r.lease.guard}
+		opts := clickhouse.FenceOptions{Account: r.ClickHouse.account, Login: r.login, Lease: r.lease.ID, Guard: r.lease.guard, RecordEffects: r.lease.recordEffects}
 		if r.lease.Fence == rest.FenceSession {
 			opts.Record = r.lease.record
 		}
-		if r.gateway, err = gateway.Start(gateway.Options{Fence: clickhouse.NewFence(opts), AnyUser: r.GatewayAnyUser}); err != nil {
+		fence := clickhouse.NewFence(opts)
+		fence.Inherit(clickhouse.Effects{Deleted: r.lease.Deleted})
+		if r.gateway, err = gateway.Start(gateway.Options{Fence: fence, AnyUser: r.GatewayAnyUser}); err != nil {
 			return exit{}, err
 		}
 	}
