@@ -4,7 +4,9 @@
 // member and write the whole set back, so any two that overlap lose a member.
 // They are careless on purpose, and go on after their context has ended. The
 // harness kills and freezes them, breaks their connections, and does the same to
-// the servers and the services. It then judges the rows and the workers' reports.
+// the servers, the services and the replicas. Some jobs are commands under
+// `tablelock run` or queued changes, and some are aborted. It then judges the rows
+// and the workers' reports.
 //
 // Servers and workers are the current binary run again (see child.go).
 package faults

@@ -26,7 +26,7 @@ func (m *Manager) Replicating(h *Holding, tables []lockengine.Table) *Replicatio
 func (r *Replication) Check(ctx context.Context) (lacking string, mutations []clickhouse.Mutation, _ error) {
 	survey, err := r.m.warehouse.Replication(ctx, r.tables)
 	if err != nil {
-		return "cannot check ClickHouse: " + err.Error(), nil, nil
+		return "cannot check ClickHouse: " + err.Error(), nil, nil //nolint:nilerr // The caller waits and asks again.
 	}
 	survey = withoutGone(survey, r.m.knownReplicas(ctx))
 	backlogs := survey.BlindSpots(r.tables)
