@@ -23,7 +23,7 @@ type scale struct {
 var (
 	full = scale{
 		rounds: 5, cycles: 50, waiters: 50, sources: 64, flood: time.Minute, window: 5 * time.Second,
-		clients: 32, shortLine: 100, longLine: 1000, tables: 10_000, held: 1000, releasing: 200, wide: 500,
+		clients: 32, shortLine: 100, longLine: 1000, tables: 10_000, held: 1000, releasing: 200, wide: 1000,
 	}
 	// quick only shows that every measure runs.
 	quick = scale{

@@ -69,23 +69,31 @@ func (b *bench) grantsWith(ctx context.Context, n int, meanwhile func() error) (
 }
 
 // wideRequest times one request for many tables, as a large dbt selection makes.
+// wideRequest times one request for many tables, such as a long migration's.
 func (b *bench) wideRequest(ctx context.Context) error {
-	var request lockengine.Request
+	var all lockengine.Request
 	for range b.wide {
-		request.Locks = append(request.Locks, lockengine.Fact(b.name()).Locks...)
+		all.Locks = append(all.Locks, lockengine.Fact(b.name()).Locks...)
 	}
-	for _, tables := range []string{"new", "known"} {
+	var perTable []float64
+	for _, c := range []struct {
+		tables int
+		are    string
+	}{{b.wide, "new"}, {b.wide / 10, "known"}, {b.wide, "known"}} {
 		began := time.Now()
-		if err := b.locks.Hold(ctx, locks.Ask{Request: request}, nil, func(context.Context, *locks.Holding) error {
-			b.latency(fmt.Sprintf("acquiring %d %s tables at once", b.wide, tables), samples{time.Since(began)})
+		err := b.locks.Hold(ctx, locks.Ask{Request: lockengine.Request{Locks: all.Locks[:c.tables]}}, nil, func(context.Context, *locks.Holding) error {
+			took := b.latency(fmt.Sprintf("acquiring %d %s tables at once", c.tables, c.are), samples{time.Since(began)})
+			perTable = append(perTable, took/float64(c.tables))
 			return nil
-		}); err != nil {
-			return err
+		})
+		if err == nil {
+			err = b.settled(ctx, 0)
 		}
-		if err := b.settled(ctx, 0); err != nil {
+		if err != nil {
 			return err
 		}
 	}
+	b.atMost("cost per table, a request for many / for a tenth as many", perTable[2]/perTable[1], 1.5)
 	return nil
 }
 

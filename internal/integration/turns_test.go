@@ -154,6 +154,23 @@ func TestARequestForSeveralTablesIsAWaiterUntilItHasThemAll(t *testing.T) {
 	third.waits(le.HeldByStep)
 }
 
+func TestEachLineGetsItsOwnPartsOfARequest(t *testing.T) {
+	r := newRig(t)
+	request := le.Test("a").And(le.Test("b/c"), le.Dimension("a", "CRM"), le.Dimension("`b/c`", "ERP"), le.Dimension("`b/c`", "web"), le.Read("d"))
+	require.NoError(t, r.client.Hold(t.Context(), locks.Ask{Request: request}, nil, func(ctx context.Context, h *locks.Holding) error {
+		claims := le.Claims(h.Resources)
+		assert.Len(t, claims, 5)
+		lines, err := r.client.Store().Lines(ctx, h.Lines)
+		for _, line := range lines {
+			entry := line.Holders[0]
+			assert.Contains(t, claims, le.Claim{Line: line.Key, Parts: entry.Parts})
+			assert.Equal(t, entry.Token, h.Tokens[line.Key])
+		}
+		assert.Len(t, lines, 5)
+		return err
+	}))
+}
+
 func TestRequestsInOppositeOrdersNeverDeadlock(t *testing.T) {
 	r := newRig(t)
 	var all errgroup.Group

@@ -185,9 +185,14 @@ func (l *Lease) habit() string {
 
 // join asks the line that l has just reached.
 func (t *txn) join(l *Lease) {
+	var parts []lockengine.Part
+	for _, r := range l.Resources {
+		if r.Line() == l.Line() {
+			parts = append(parts, r.Part)
+		}
+	}
 	t.enqueue(l.Line(), lockengine.Op{Acquire: &lockengine.Entry{
-		Lease: l.ID, Ticket: l.ticket, Ancestors: l.Ancestors, Who: l.Who, TryOnce: l.Request.NoWait,
-		Parts: lockengine.Claims(l.Resources)[l.reached-1].Parts,
+		Lease: l.ID, Ticket: l.ticket, Ancestors: l.Ancestors, Who: l.Who, TryOnce: l.Request.NoWait, Parts: parts,
 	}})
 }
 

@@ -88,7 +88,7 @@ func (s *Store) Requeue(ctx context.Context, seen *Lease, resources []lockengine
 		l.State, l.GrantedAt, l.Blocked, l.reached, l.ticket = Waiting, nil, nil, 1, l.ticket+1
 		t.join(l)
 		t.save(l)
-		t.queued.Queue(`UPDATE tablelock.leases SET resources = $2, lines = $3 WHERE id = $1`, l.ID, l.Resources, l.Lines)
+		t.queued.Queue(`UPDATE tablelock.leases SET resources = $2, lines = $3, tokens = '{}' WHERE id = $1`, l.ID, l.Resources, l.Lines)
 	})
 }
 

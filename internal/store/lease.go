@@ -256,7 +256,10 @@ func statusOf(state State, grantedAt *time.Time, blocked *lockengine.Reason) loc
 	return lockengine.Status{Phase: lockengine.PhaseHeld, Since: grantedAt.UTC()}
 }
 
-const leaseColumns = `id, number, state, ancestors, is_attempt, request, default_database, resources, lines, reached, ticket, tokens, batch,
+// leaseColumns begins with those that grow with the number of tables.
+const leaseColumns = `request, resources, tokens, ` + otherColumns
+
+const otherColumns = `id, number, state, ancestors, is_attempt, default_database, lines, reached, ticket, batch,
 	class, job, job_id, step, transformation, label, person, maintenance, owner, process, run, is_unique, attempt,
 	life, fence, passive, sessions, deleted, optimized, acknowledged, stale_after, takeover_after,
 	clock_timestamp(), asked_at, heartbeat_at, granted_at, releasing_at, ended_at,
@@ -264,7 +267,8 @@ const leaseColumns = `id, number, state, ancestors, is_attempt, request, default
 
 func scanLease(row pgx.CollectableRow) (*Lease, error) {
 	l := new(Lease)
-	return l, row.Scan(&l.ID, &l.Number, &l.State, &l.Ancestors, &l.IsAttempt, &l.Request, &l.Database, &l.Resources, &l.Lines, &l.reached, &l.ticket, &l.Tokens, &l.Batch,
+	return l, row.Scan(&l.Request, &l.Resources, &l.Tokens,
+		&l.ID, &l.Number, &l.State, &l.Ancestors, &l.IsAttempt, &l.Database, &l.Lines, &l.reached, &l.ticket, &l.Batch,
 		&l.Class, &l.Job, &l.JobID, &l.Step, &l.Transformation, &l.Label, &l.Person, &l.Maintenance, &l.Owner, &l.Process, &l.Run, &l.Unique, &l.Attempt,
 		&l.Life, &l.Fence, &l.Passive, &l.Sessions, &l.Effects.Deleted, &l.Effects.Optimized, &l.Acknowledged, &l.StaleAfter, &l.TakeoverAfter,
 		&l.Now, &l.AskedAt, &l.HeartbeatAt, &l.GrantedAt, &l.ReleasingAt, &l.EndedAt,
@@ -325,9 +329,9 @@ func one(id string, leases []*Lease, err error) (*Lease, error) {
 	return leases[0], nil
 }
 
-// save writes what can change in a locked lease.
+// save writes what can change in a locked lease. Its tokens are added to the stored ones.
 func (t *txn) save(l *Lease) {
-	t.queued.Queue(`UPDATE tablelock.leases SET state = $2, reached = $3, ticket = $4, tokens = $5, attempt = $6, acknowledged = $7,
+	t.queued.Queue(`UPDATE tablelock.leases SET state = $2, reached = $3, ticket = $4, tokens = tokens || $5, attempt = $6, acknowledged = $7,
 		granted_at = $8, releasing_at = $9, ended_at = $10, blocked = $11, prior = $12, waits = $13,
 		outcome = $14, error = $15, ended_by = $16, end_reason = $17, untold = $18, batch = $19 WHERE id = $1`,
 		l.ID, l.State, l.reached, l.ticket, l.Tokens, l.Attempt, l.Acknowledged,

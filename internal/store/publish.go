@@ -18,6 +18,14 @@ import (
 
 var errRejected = lockengine.Errorf(lockengine.Conflict, "the decision does not follow from the stored line")
 
+// lockAnsweredSQL is queueLock without a lease's list of locks and its tokens, and
+// with only the resources named like its next line. A request is read once for
+// each of its tables, so reading them all would cost their number squared.
+const lockAnsweredSQL = `SELECT request - 'locks',
+	jsonb_path_query_array(resources, '$[*] ? (@.table == $name || @.scratch == $name)',
+		jsonb_build_object('name', regexp_replace(lines[reached + 1], '^[a-z]+/', ''))),
+	'{}'::jsonb, ` + otherColumns + ` FROM tablelock.leases WHERE id = ANY($1) ORDER BY id FOR UPDATE`
+
 // Publish stores a lock workflow's decision, moves its leases on, and numbers
 // the line's next batch.
 //
@@ -36,7 +44,9 @@ func (s *Store) Publish(ctx context.Context, d wire.Decision) (result wire.Publi
 	err = s.inTxn(ctx, func(t *txn) error {
 		var leases []*Lease
 		batch := t.consume(d)
-		t.queueLock(&leases, slices.Collect(maps.Keys(answers))...)
+		if len(answers) > 0 {
+			queueLeases(&t.queued, &leases, lockAnsweredSQL, slices.Collect(maps.Keys(answers)))
+		}
 		if err := t.flush(ctx); err != nil {
 			return err
 		}
