@@ -1,4 +1,4 @@
-# tablelock with everything that it needs, on one host. See docs/deploy.md.
+# tablelock with everything that it needs, on one host. See docs/operations/deploy.md.
 name: tablelock
 
 x-check: &check
@@ -18,7 +18,7 @@ services:
     command: [postgres, -c, max_connections=300]
     environment:
       POSTGRES_USER: tablelock
-      POSTGRES_PASSWORD: &postgres-password ${POSTGRES_PASSWORD:?set it in .env, as docs/deploy.md shows}
+      POSTGRES_PASSWORD: &postgres-password ${POSTGRES_PASSWORD:?set it in .env, as docs/operations/deploy.md shows}
     ports: ["127.0.0.1:5432:5432"]
     volumes: ["postgres:/var/lib/postgresql"]
     healthcheck:
@@ -93,7 +93,7 @@ services:
     restart: unless-stopped
     environment:
       CLICKHOUSE_USER: tablelock
-      CLICKHOUSE_PASSWORD: ${CLICKHOUSE_PASSWORD:?set it in .env, as docs/deploy.md shows}
+      CLICKHOUSE_PASSWORD: ${CLICKHOUSE_PASSWORD:?set it in .env, as docs/operations/deploy.md shows}
       CLICKHOUSE_DEFAULT_ACCESS_MANAGEMENT: "1"
     ports: ["127.0.0.1:8123:8123", "127.0.0.1:9000:9000"]
     volumes: ["clickhouse:/var/lib/clickhouse"]

@@ -165,7 +165,7 @@ func TestANestedRequestDoesNotWaitForItsParent(t *testing.T) {
 	servertest.Release(t, f.admin, parent.ID)
 }
 
-// This follows the steps that docs/api.md gives for a client of one's own.
+// This follows the steps that docs/reference/api.md gives for a client of one's own.
 func TestClickHouseRefusesARecordedSessionAfterAnAbort(t *testing.T) {
 	f, ctx := patient(t), t.Context()
 	account, err := clickhouse.ParseAccount(f.Env.ClickHouseURL)

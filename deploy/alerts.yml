@@ -1,4 +1,4 @@
-# Prometheus alert rules for tablelock. docs/monitoring.md describes them.
+# Prometheus alert rules for tablelock. docs/operations/monitoring.md describes them.
 #
 # Every server reports the same figures, so the rules take the largest. If one
 # Prometheus scrapes several deployments, give each a job name of its own.

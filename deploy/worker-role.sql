@@ -1,6 +1,6 @@
 -- Gives the role tablelock_worker what a Go worker needs, and no more. It cannot
 -- read or make tokens and sign-ins, edit users, touch the audit log, start a load,
--- or read or write a change's SQL. See docs/deploy.md.
+-- or read or write a change's SQL. See docs/operations/deploy.md.
 --
 -- Create the role first. Then run this in tablelock's database, as the server's
 -- user, after the server's first start and after each upgrade:

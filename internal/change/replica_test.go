@@ -143,7 +143,7 @@ func TestUsersGrantsAndRowPoliciesChangeOnEveryShard(t *testing.T) {
 
 // documentedGrants reads the server's grants from the manual, for a database in place of dwh.
 func documentedGrants(t *testing.T, database string) (grants []string) {
-	manual, err := os.ReadFile("../../docs/monitoring.md")
+	manual, err := os.ReadFile("../../docs/operations/monitoring.md")
 	require.NoError(t, err)
 	for _, m := range regexp.MustCompile("(?m)^\\| `([A-Z, ]+ ON [a-z*]+\\.\\*)` \\|").FindAllStringSubmatch(string(manual), -1) {
 		grants = append(grants, strings.ReplaceAll(m[1], "dwh.", database+"."))

@@ -41,7 +41,7 @@ func (f sqlFile) body() io.Reader { return bytes.NewReader(f.content) }
 func (a *app) readSQLFile(path string, flag databaseFlag) (sqlFile, error) {
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
 		return sqlFile{}, usagef("%s is a folder. tablelock applies one file, and keeps no record of which ran. "+
-			"To apply those that are pending, run your migration tool under 'tablelock run': see “Migration tools” in docs/recipes.md", path)
+			"To apply those that are pending, run your migration tool under 'tablelock run': see “Migration tools” in docs/guides/recipes.md", path)
 	}
 	database, err := flag.get()
 	if err != nil {

@@ -13,7 +13,7 @@ import (
 	"github.com/tablelock/tablelock/internal/teststack"
 )
 
-// The users have the grants that docs/monitoring.md lists, and no more.
+// The users have the grants that docs/operations/monitoring.md lists, and no more.
 var (
 	serverUser = devstack.User{Name: "server", Password: "server-test-password", Grants: []string{
 		"GRANT SELECT ON system.*", "GRANT KILL QUERY ON *.*", "GRANT SHOW TABLES, ALTER UPDATE, ALTER DELETE, SYSTEM MERGES ON dwh.*",

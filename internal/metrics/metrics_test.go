@@ -153,7 +153,7 @@ func TestTheAlertsAndTheManualNameOnlyExportedSeries(t *testing.T) {
 	s := servertest.Start(t, servertest.Config())
 	await(t, s, series{"postgresql_up": 1})
 	exported := scrapeText(t, s)
-	for _, path := range []string{"../../deploy/alerts.yml", "../../deploy/alerts_test.yml", "../../docs/monitoring.md"} {
+	for _, path := range []string{"../../deploy/alerts.yml", "../../deploy/alerts_test.yml", "../../docs/operations/monitoring.md"} {
 		text, err := os.ReadFile(path)
 		require.NoError(t, err)
 		names := regexp.MustCompile(`tablelock_[a-z_]+(\{state="\w+")?`).FindAllString(string(text), -1)

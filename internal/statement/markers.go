@@ -102,7 +102,7 @@ type section struct {
 	heading string
 }
 
-const ownTool = "run the file with its own tool under 'tablelock run', as docs/recipes.md shows"
+const ownTool = "run the file with its own tool under 'tablelock run', as docs/guides/recipes.md shows"
 
 // sections cuts a file at the markers of migration tools.
 func sections(sql string) iter.Seq2[section, error] {

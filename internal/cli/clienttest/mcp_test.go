@@ -69,7 +69,7 @@ func TestAnAgentListsAndAbortsWithItsOwnersRights(t *testing.T) {
 	record := use[rest.AuditList](manager, "list_audit", `{"action": "abort"}`).Records[0]
 	assert.Equal(t, []string{"ops@example.com", "mcp", "stuck"}, []string{record.Person, record.Channel, record.Reason})
 
-	docs, err := os.ReadFile("../../../docs/mcp.md")
+	docs, err := os.ReadFile("../../../docs/guides/mcp.md")
 	require.NoError(t, err)
 	for tool, err := range viewer.Tools(t.Context(), nil) {
 		require.NoError(t, err)

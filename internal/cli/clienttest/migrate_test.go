@@ -42,7 +42,7 @@ func TestChangesLandInTheCallersDatabase(t *testing.T) {
 
 	f.run(2, "change", "submit", "--database", "", "--sql", insert)
 	f.run(1, "change", "batch", "--dry-run", f.write("refused.sql", "SELECT 1"))
-	assert.Contains(t, f.start("change", "migrate", f.dir).exits(2).stderr.String(), "docs/recipes.md")
+	assert.Contains(t, f.start("change", "migrate", f.dir).exits(2).stderr.String(), "docs/guides/recipes.md")
 }
 
 func TestTextThatIsNotUTF8IsRefusedAndNeverReplaced(t *testing.T) {

@@ -20,7 +20,7 @@ import (
 // recipe returns the first shell example under a heading of the recipes.
 func recipe(t *testing.T, heading string) string {
 	t.Helper()
-	docs, err := os.ReadFile("../../../docs/recipes.md")
+	docs, err := os.ReadFile("../../../docs/guides/recipes.md")
 	require.NoError(t, err)
 	_, rest, found := strings.Cut(string(docs), "### "+heading+"\n\n```sh\n")
 	require.True(t, found, heading)
