@@ -48,14 +48,56 @@ linters:
           list-mode: strict
           # No clock either: see forbidigo.
           allow: [bytes$, cmp$, container/, encoding/, errors$, fmt$, iter$, maps$, math$, math/bits$, regexp$, slices$, sort$, strconv$, strings$, time$, unicode]
-        plugin-links-no-server:
-          files: ["**/worker/**", "**/activities/**", "**/workflows/**", "!**/examples/**", "!$test"]
-          deny:
-            - { pkg: github.com/tablelock/tablelock/api, desc: a user's worker must not link the API or the page }
-            - { pkg: github.com/tablelock/tablelock/internal/server, desc: a user's worker must not link the server }
-            - { pkg: github.com/tablelock/tablelock/internal/cli$, desc: a user's worker must not link the command line }
-            - { pkg: github.com/tablelock/tablelock/internal/devstack, desc: a user's worker must not link the dev stack }
-            - { pkg: github.com/tablelock/tablelock/internal/demo, desc: a user's worker must not link the demo }
+        # Imports point only down the table of packages in docs/architecture.md. These rules go
+        # from the bottom up. Each denies one layer to all the layers below it.
+        plain:
+          files: [&lease "${base-path}/internal/lease/*.go", &lease-remote "${base-path}/internal/lease/remote/**", &model "${base-path}/internal/model/**", &rest "${base-path}/internal/rest/**", &temporal-contract "${base-path}/internal/temporal/contract/**", &config "${base-path}/internal/config/**", &task "${base-path}/internal/task/**", &reach "${base-path}/internal/reach/**", &workflows "${base-path}/workflows/**", "!$test"]
+          deny: [{ pkg: github.com/tablelock/tablelock/internal/postgres }, { pkg: github.com/tablelock/tablelock/internal/clickhouse }]
+        services:
+          files: [*lease, *lease-remote, *model, *rest, *temporal-contract, *config, *task, *reach, *workflows, &postgres "${base-path}/internal/postgres/**", &clickhouse "${base-path}/internal/clickhouse/**", "!$test"]
+          deny: [{ pkg: github.com/tablelock/tablelock/internal/lease/backend }]
+        backend:
+          files: [*lease, *lease-remote, *model, *rest, *temporal-contract, *config, *task, *reach, *workflows, *postgres, *clickhouse, &lease-backend "${base-path}/internal/lease/backend/**", "!$test"]
+          deny: [{ pkg: github.com/tablelock/tablelock/internal/lease/release }]
+        release:
+          files: [*lease, *lease-remote, *model, *rest, *temporal-contract, *config, *task, *reach, *workflows, *postgres, *clickhouse, *lease-backend, &lease-release "${base-path}/internal/lease/release/**", "!$test"]
+          deny: [{ pkg: github.com/tablelock/tablelock/internal/lease/holder }]
+        holder:
+          files: [*lease, *lease-remote, *model, *rest, *temporal-contract, *config, *task, *reach, *workflows, *postgres, *clickhouse, *lease-backend, *lease-release, &lease-holder "${base-path}/internal/lease/holder/**", "!$test"]
+          deny: [{ pkg: github.com/tablelock/tablelock/internal/lease/admin }, { pkg: github.com/tablelock/tablelock/internal/lease/recovery }]
+        supervision:
+          files: [*lease, *lease-remote, *model, *rest, *temporal-contract, *config, *task, *reach, *workflows, *postgres, *clickhouse, *lease-backend, *lease-release, *lease-holder, &lease-admin "${base-path}/internal/lease/admin/**", &lease-recovery "${base-path}/internal/lease/recovery/**", "!$test"]
+          deny: [{ pkg: github.com/tablelock/tablelock/internal/temporal/plugin }, { pkg: github.com/tablelock/tablelock/internal/temporal/queued }, { pkg: github.com/tablelock/tablelock/internal/temporal/lockworker }, { pkg: github.com/tablelock/tablelock/internal/auth }]
+        temporal:
+          files: [*lease, *lease-remote, *model, *rest, *temporal-contract, *config, *task, *reach, *workflows, *postgres, *clickhouse, *lease-backend, *lease-release, *lease-holder, *lease-admin, *lease-recovery, &temporal "${base-path}/internal/temporal/**", &auth "${base-path}/internal/auth/**", "!$test"]
+          deny: [{ pkg: github.com/tablelock/tablelock/internal/joblog }, { pkg: github.com/tablelock/tablelock/internal/schemachange }, { pkg: github.com/tablelock/tablelock/internal/load }]
+        jobs:
+          files: [*lease, *lease-remote, *model, *rest, *temporal-contract, *config, *task, *reach, *workflows, *postgres, *clickhouse, *lease-backend, *lease-release, *lease-holder, *lease-admin, *lease-recovery, *temporal, *auth, &joblog "${base-path}/internal/joblog/**", &schemachange "${base-path}/internal/schemachange/**", &load "${base-path}/internal/load/**", "!$test"]
+          deny: [{ pkg: github.com/tablelock/tablelock/worker }, { pkg: github.com/tablelock/tablelock/activities }, { pkg: github.com/tablelock/tablelock/changes }]
+        go-api:
+          files: [*lease, *lease-remote, *model, *rest, *temporal-contract, *config, *task, *reach, *workflows, *postgres, *clickhouse, *lease-backend, *lease-release, *lease-holder, *lease-admin, *lease-recovery, *temporal, *auth, *joblog, *schemachange, *load, &worker "${base-path}/worker/**", &activities "${base-path}/activities/**", &changes "${base-path}/changes/**", &tablelocktest "${base-path}/tablelocktest/**", "!$test"]
+          deny: [{ pkg: github.com/tablelock/tablelock/internal/service }, { pkg: github.com/tablelock/tablelock/internal/proxy }]
+        use-cases:
+          files: [*lease, *lease-remote, *model, *rest, *temporal-contract, *config, *task, *reach, *workflows, *postgres, *clickhouse, *lease-backend, *lease-release, *lease-holder, *lease-admin, *lease-recovery, *temporal, *auth, *joblog, *schemachange, *load, *worker, *activities, *changes, *tablelocktest, &service "${base-path}/internal/service/**", &proxy "${base-path}/internal/proxy/**", "!$test"]
+          deny: [{ pkg: github.com/tablelock/tablelock/api }]
+        transport:
+          files: [*lease, *lease-remote, *model, *rest, *temporal-contract, *config, *task, *reach, *workflows, *postgres, *clickhouse, *lease-backend, *lease-release, *lease-holder, *lease-admin, *lease-recovery, *temporal, *auth, *joblog, *schemachange, *load, *worker, *activities, *changes, *tablelocktest, *service, *proxy, &api "${base-path}/api/**", "!$test"]
+          deny: [{ pkg: github.com/tablelock/tablelock/internal/server }, { pkg: github.com/tablelock/tablelock/internal/doctor }]
+        server:
+          files: [*lease, *lease-remote, *model, *rest, *temporal-contract, *config, *task, *reach, *workflows, *postgres, *clickhouse, *lease-backend, *lease-release, *lease-holder, *lease-admin, *lease-recovery, *temporal, *auth, *joblog, *schemachange, *load, *worker, *activities, *changes, *tablelocktest, *service, *proxy, *api, &server-public "${base-path}/server/**", &server "${base-path}/internal/server/**", &doctor "${base-path}/internal/doctor/**", "!$test"]
+          deny: [{ pkg: github.com/tablelock/tablelock/internal/dev }]
+        dev:
+          files: [*lease, *lease-remote, *model, *rest, *temporal-contract, *config, *task, *reach, *workflows, *postgres, *clickhouse, *lease-backend, *lease-release, *lease-holder, *lease-admin, *lease-recovery, *temporal, *auth, *joblog, *schemachange, *load, *worker, *activities, *changes, *tablelocktest, *service, *proxy, *api, *server-public, *server, *doctor, &dev "${base-path}/internal/dev/**", "!$test"]
+          deny: [{ pkg: github.com/tablelock/tablelock/internal/cli }]
+        cli:
+          files: [*lease, *lease-remote, *model, *rest, *temporal-contract, *config, *task, *reach, *workflows, *postgres, *clickhouse, *lease-backend, *lease-release, *lease-holder, *lease-admin, *lease-recovery, *temporal, *auth, *joblog, *schemachange, *load, *worker, *activities, *changes, *tablelocktest, *service, *proxy, *api, *server-public, *server, *doctor, *dev, &cli "${base-path}/internal/cli/**", "!$test"]
+          deny: [{ pkg: github.com/tablelock/tablelock/test }]
+        postgres-knows-no-clickhouse:
+          files: [*postgres]
+          deny: [{ pkg: github.com/tablelock/tablelock/internal/clickhouse }]
+        sql-is-in-one-package:
+          files: ["${base-path}/api/**", "${base-path}/internal/**", "!${base-path}/internal/postgres/**", "!${base-path}/internal/dev/**", "!$test"]
+          deny: [{ pkg: github.com/jackc/pgx, desc: add a query to internal/postgres/query }]
         workflows-do-no-io:
           files: ["**/workflows/**", "!$test"]
           deny:

@@ -5,8 +5,8 @@ package activities
 import (
 	"context"
 
-	"github.com/tablelock/tablelock/internal/locks"
-	"github.com/tablelock/tablelock/internal/steps"
+	"github.com/tablelock/tablelock/internal/lease/holder"
+	"github.com/tablelock/tablelock/internal/temporal/plugin"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -22,7 +22,7 @@ import (
 // [lockengine.LeaseLost] or [lockengine.Aborted]. A call made with that context,
 // or from an activity inside workflows.Hold, is a nested request.
 func Hold(ctx context.Context, request lockengine.Request, work func(ctx context.Context, lease *Lease) error) error {
-	return steps.Hold(ctx, locks.Ask{Request: request}, func(ctx context.Context, h *locks.Holding) error {
+	return plugin.Hold(ctx, holder.Request{Request: request}, func(ctx context.Context, h *holder.Holding) error {
 		return work(ctx, &Lease{h})
 	})
 }
@@ -30,7 +30,7 @@ func Hold(ctx context.Context, request lockengine.Request, work func(ctx context
 // LeaseFrom returns the innermost lease that ctx works under. An activity that
 // is called inside workflows.Hold has one from the start.
 func LeaseFrom(ctx context.Context) (*Lease, error) {
-	h := steps.HoldingOf(ctx)
+	h := plugin.HoldingOf(ctx)
 	if h == nil {
 		return nil, lockengine.Errorf(lockengine.Invalid,
 			"this activity holds no lease; call it inside workflows.Hold, on workers that have tablelock's plugin, or use activities.Hold")

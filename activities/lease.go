@@ -5,14 +5,14 @@ import (
 
 	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
 
-	"github.com/tablelock/tablelock/internal/clickhouse"
-	"github.com/tablelock/tablelock/internal/locks"
+	"github.com/tablelock/tablelock/internal/lease"
+	"github.com/tablelock/tablelock/internal/lease/holder"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
 // Lease is the right to use some tables. It is safe for concurrent use, and
 // useless once its work has returned.
-type Lease struct{ h *locks.Holding }
+type Lease struct{ h *holder.Holding }
 
 // ClickHouse returns a connection whose statements are tagged and fenced. It runs
 // several at once, so a step can stream a SELECT while it inserts. Do not close it.
@@ -31,7 +31,7 @@ func (l *Lease) ID() string { return l.h.ID }
 
 // Tag marks a statement as this lease's, at the start of its query_id or as its
 // log_comment. A statement tagged by hand is waited for and killed, but not fenced.
-func (l *Lease) Tag() string { return clickhouse.Tag(l.h.ID) }
+func (l *Lease) Tag() string { return lease.Tag(l.h.ID) }
 
 // Attempt is 1, plus the number of earlier tries of this activity that held a
 // lock. Rows that those wrote are still there.
@@ -53,5 +53,5 @@ func (l *Lease) Token(table string) uint64 {
 	if err != nil {
 		return 0
 	}
-	return l.h.Tokens[lockengine.Resource{Table: t.String()}.Line()]
+	return l.h.Tokens[lockengine.Resource{Table: t.String()}.Queue()]
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/go-chi/chi/v5"
 	"go.uber.org/zap"
 
-	"github.com/tablelock/tablelock/internal/ops"
 	"github.com/tablelock/tablelock/internal/rest"
+	"github.com/tablelock/tablelock/internal/service"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -22,15 +22,15 @@ var document []byte
 
 // handlers has one method for each operation of the document.
 type handlers struct {
-	ops *ops.Ops
-	log *zap.Logger
+	service *service.Service
+	log     *zap.Logger
 	// serving ends when the server begins to shut down.
 	serving context.Context
 }
 
 // New returns the handler of every path under /api/v1. When serving ends, long
 // polls and streams answer early, so that their clients move to another server.
-func New(serving context.Context, o *ops.Ops, log *zap.Logger) (http.Handler, error) {
+func New(serving context.Context, o *service.Service, log *zap.Logger) (http.Handler, error) {
 	spec, err := openapi3.NewLoader().LoadFromData(document)
 	if err != nil {
 		return nil, fmt.Errorf("read the OpenAPI document: %w", err)
@@ -39,8 +39,8 @@ func New(serving context.Context, o *ops.Ops, log *zap.Logger) (http.Handler, er
 	if err != nil {
 		return nil, fmt.Errorf("convert the OpenAPI document: %w", err)
 	}
-	h := &handlers{ops: o, log: log, serving: serving}
-	g := &guard{handlers: h, routes: routesOf(spec), flood: newFlood()}
+	h := &handlers{service: o, log: log, serving: serving}
+	g := &authenticator{handlers: h, routes: routesOf(spec), flood: newFlood()}
 
 	r := chi.NewRouter()
 	r.Use(h.observe)
@@ -61,7 +61,7 @@ func New(serving context.Context, o *ops.Ops, log *zap.Logger) (http.Handler, er
 	malformed := func(w http.ResponseWriter, r *http.Request, err error) {
 		h.fail(w, r, lockengine.Errorf(lockengine.Invalid, "%.300s", err))
 	}
-	reads := g.takeTurns(max(1, int64(o.Manager.Store().Pool().Config().MaxConns)/2))
+	reads := g.limitReads(max(1, int64(o.Holder.DB.MaxConnections())/2))
 	strict := rest.NewStrictHandlerWithOptions(h, []rest.StrictMiddlewareFunc{reads}, rest.StrictHTTPServerOptions{
 		RequestErrorHandlerFunc: malformed, ResponseErrorHandlerFunc: h.fail,
 	})

@@ -5,10 +5,11 @@ import (
 	"io"
 	"time"
 
-	"github.com/tablelock/tablelock/internal/auth"
-	"github.com/tablelock/tablelock/internal/change"
+	"github.com/tablelock/tablelock/internal/model/access"
+	"github.com/tablelock/tablelock/internal/model/change"
 	"github.com/tablelock/tablelock/internal/rest"
-	"github.com/tablelock/tablelock/internal/upload"
+	"github.com/tablelock/tablelock/internal/schemachange"
+	"github.com/tablelock/tablelock/internal/schemachange/upload"
 )
 
 // maxWait is the longest that a call waits for a change or job to end.
@@ -33,26 +34,26 @@ func afterWait[T any](ctx context.Context, h *handlers, seconds *rest.Seconds, i
 	return show(ctx, caller(ctx), id)
 }
 
-type lookup[T any] func(ctx context.Context, p auth.Principal, id string) (T, error)
+type lookup[T any] func(ctx context.Context, p access.Principal, id string) (T, error)
 
 func changeAnswer(c change.Change) rest.ChangeAnswerJSONResponse {
 	return rest.ChangeAnswerJSONResponse(c)
 }
 
 func (h *handlers) SubmitChange(ctx context.Context, r rest.SubmitChangeRequestObject) (rest.SubmitChangeResponseObject, error) {
-	c, err := h.ops.Changes.Submit(ctx, caller(ctx), change.Submission{
-		ID: r.Body.ID, SQL: r.Body.SQL, Database: r.Body.Database, Options: change.Options{Queue: r.Body.Queue, Deadline: r.Body.Deadline},
+	c, err := h.service.Changes.Submit(ctx, caller(ctx), schemachange.Submission{
+		ID: r.Body.ID, SQL: r.Body.SQL, Database: r.Body.Database, Options: schemachange.Options{Queue: r.Body.Queue, Deadline: r.Body.Deadline},
 	})
 	return rest.SubmitChange200JSONResponse{ChangeAnswerJSONResponse: changeAnswer(c)}, err
 }
 
 func (h *handlers) DryRun(ctx context.Context, r rest.DryRunRequestObject) (rest.DryRunResponseObject, error) {
-	preview, err := h.ops.Changes.DryRun(ctx, caller(ctx), r.Body.Database, r.Body.SQL)
+	preview, err := h.service.Changes.DryRun(ctx, caller(ctx), r.Body.Database, r.Body.SQL)
 	return rest.DryRun200JSONResponse(preview), err
 }
 
 func (h *handlers) ListChanges(ctx context.Context, r rest.ListChangesRequestObject) (rest.ListChangesResponseObject, error) {
-	page, err := h.ops.Changes.List(ctx, caller(ctx), change.Filter{
+	page, err := h.service.Changes.List(ctx, caller(ctx), schemachange.Filter{
 		Table: value(r.Params.Table), Status: value(r.Params.Status), Mine: value(r.Params.Mine),
 		Limit: value(r.Params.Limit), Cursor: value(r.Params.Cursor),
 	})
@@ -60,22 +61,22 @@ func (h *handlers) ListChanges(ctx context.Context, r rest.ListChangesRequestObj
 }
 
 func (h *handlers) GetChange(ctx context.Context, r rest.GetChangeRequestObject) (rest.GetChangeResponseObject, error) {
-	c, err := afterWait(ctx, h, r.Params.WaitSeconds, r.ID, h.ops.Changes.Wait, h.ops.Changes.Show)
+	c, err := afterWait(ctx, h, r.Params.WaitSeconds, r.ID, h.service.Changes.Wait, h.service.Changes.Show)
 	return rest.GetChange200JSONResponse{ChangeAnswerJSONResponse: changeAnswer(c)}, err
 }
 
 func (h *handlers) AcceptChange(ctx context.Context, r rest.AcceptChangeRequestObject) (rest.AcceptChangeResponseObject, error) {
-	c, err := h.ops.Changes.Accept(ctx, caller(ctx), r.ID, value(r.Body).Deadline)
+	c, err := h.service.Changes.Accept(ctx, caller(ctx), r.ID, value(r.Body).Deadline)
 	return rest.AcceptChange200JSONResponse{ChangeAnswerJSONResponse: changeAnswer(c)}, err
 }
 
 func (h *handlers) DeclineChange(ctx context.Context, r rest.DeclineChangeRequestObject) (rest.DeclineChangeResponseObject, error) {
-	c, err := h.ops.Changes.Decline(ctx, caller(ctx), r.ID)
+	c, err := h.service.Changes.Decline(ctx, caller(ctx), r.ID)
 	return rest.DeclineChange200JSONResponse{ChangeAnswerJSONResponse: changeAnswer(c)}, err
 }
 
 func (h *handlers) CancelChange(ctx context.Context, r rest.CancelChangeRequestObject) (rest.CancelChangeResponseObject, error) {
-	c, err := h.ops.Changes.Cancel(ctx, caller(ctx), r.ID)
+	c, err := h.service.Changes.Cancel(ctx, caller(ctx), r.ID)
 	return rest.CancelChange200JSONResponse{ChangeAnswerJSONResponse: changeAnswer(c)}, err
 }
 
@@ -84,7 +85,7 @@ func readFile(ctx context.Context, body io.Reader) ([]byte, error) {
 	if err := caller(ctx).RequireEditAny(); err != nil {
 		return nil, err
 	}
-	return readAll(body, change.MaxFileBytes)
+	return readAll(body, schemachange.MaxFileBytes)
 }
 
 func (h *handlers) RunBatch(ctx context.Context, r rest.RunBatchRequestObject) (rest.RunBatchResponseObject, error) {
@@ -92,7 +93,7 @@ func (h *handlers) RunBatch(ctx context.Context, r rest.RunBatchRequestObject) (
 	if err != nil {
 		return nil, err
 	}
-	result, err := h.ops.Changes.Batch(ctx, caller(ctx), change.File{ID: value(r.Params.ID), Content: content, Database: value(r.Params.Database)})
+	result, err := h.service.Changes.Batch(ctx, caller(ctx), schemachange.File{ID: value(r.Params.ID), Content: content, Database: value(r.Params.Database)})
 	return rest.RunBatch200JSONResponse(result), err
 }
 
@@ -101,9 +102,9 @@ func (h *handlers) Migrate(ctx context.Context, r rest.MigrateRequestObject) (re
 	if err != nil {
 		return nil, err
 	}
-	c, err := h.ops.Changes.Migrate(ctx, caller(ctx), change.File{
+	c, err := h.service.Changes.Migrate(ctx, caller(ctx), schemachange.File{
 		ID: value(r.Params.ID), Name: value(r.Params.Name), Content: content, Database: value(r.Params.Database),
-		Options: change.Options{Queue: value(r.Params.Queue), Deadline: value(r.Params.Deadline)},
+		Options: schemachange.Options{Queue: value(r.Params.Queue), Deadline: value(r.Params.Deadline)},
 	})
 	return rest.Migrate200JSONResponse{ChangeAnswerJSONResponse: changeAnswer(c)}, err
 }
@@ -113,7 +114,7 @@ func (h *handlers) DryRunBatch(ctx context.Context, r rest.DryRunBatchRequestObj
 	if err != nil {
 		return nil, err
 	}
-	preview, err := h.ops.Changes.DryRunBatch(ctx, caller(ctx), change.File{Content: content, Database: value(r.Params.Database)})
+	preview, err := h.service.Changes.DryRunBatch(ctx, caller(ctx), schemachange.File{Content: content, Database: value(r.Params.Database)})
 	return rest.DryRunBatch200JSONResponse(preview), err
 }
 
@@ -122,12 +123,12 @@ func (h *handlers) DryRunMigration(ctx context.Context, r rest.DryRunMigrationRe
 	if err != nil {
 		return nil, err
 	}
-	preview, err := h.ops.Changes.DryRunMigration(ctx, caller(ctx), change.File{Name: value(r.Params.Name), Content: content, Database: value(r.Params.Database)})
+	preview, err := h.service.Changes.DryRunMigration(ctx, caller(ctx), schemachange.File{Name: value(r.Params.Name), Content: content, Database: value(r.Params.Database)})
 	return rest.DryRunMigration200JSONResponse(preview), err
 }
 
 func (h *handlers) UploadRows(ctx context.Context, r rest.UploadRowsRequestObject) (rest.UploadRowsResponseObject, error) {
-	c, err := h.ops.Changes.Upload(ctx, caller(ctx), change.Upload{
+	c, err := h.service.Changes.Upload(ctx, caller(ctx), schemachange.Upload{
 		ID: value(r.Params.ID), Table: r.Params.Table, Database: value(r.Params.Database), Size: value(r.Params.ContentLength),
 		Format: upload.Format(r.Params.Format), Delimiter: value(r.Params.Delimiter), Escapes: string(value(r.Params.Escapes)),
 		DateOrder: string(value(r.Params.DateOrder)), DecimalSeparator: value(r.Params.DecimalSeparator),
@@ -137,6 +138,6 @@ func (h *handlers) UploadRows(ctx context.Context, r rest.UploadRowsRequestObjec
 }
 
 func (h *handlers) SetSource(ctx context.Context, r rest.SetSourceRequestObject) (rest.SetSourceResponseObject, error) {
-	c, err := h.ops.Changes.SetSource(ctx, caller(ctx), change.SourceChange{ID: r.Body.ID, Load: r.Name, Source: r.Body.Source})
+	c, err := h.service.Changes.SetSource(ctx, caller(ctx), change.SourceChange{ID: r.Body.ID, Load: r.Name, Source: r.Body.Source})
 	return rest.SetSource200JSONResponse{ChangeAnswerJSONResponse: changeAnswer(c)}, err
 }

@@ -11,14 +11,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tablelock/tablelock/internal/auth"
-	"github.com/tablelock/tablelock/internal/change"
-	"github.com/tablelock/tablelock/internal/event"
-	"github.com/tablelock/tablelock/internal/job"
+	"github.com/tablelock/tablelock/internal/model/access"
+	"github.com/tablelock/tablelock/internal/model/change"
+	"github.com/tablelock/tablelock/internal/model/event"
+	"github.com/tablelock/tablelock/internal/model/job"
 	"github.com/tablelock/tablelock/internal/rest"
-	"github.com/tablelock/tablelock/internal/servertest"
-	"github.com/tablelock/tablelock/internal/teststack"
 	"github.com/tablelock/tablelock/lockengine"
+	"github.com/tablelock/tablelock/test/kit/servertest"
+	"github.com/tablelock/tablelock/test/kit/teststack"
 )
 
 // events opens a stream, and returns a function that reads its next event, or
@@ -47,7 +47,7 @@ func (f *fixture) events(c *rest.Client, after *int64) func() *event.Event {
 
 func TestABusyChangeIsOfferedQueuedAndAnnounced(t *testing.T) {
 	f, ctx := withLoad(t), t.Context()
-	editor := f.user("editor@example.com", auth.EditWarehouse)
+	editor := f.user("editor@example.com", access.EditWarehouse)
 	next := f.events(editor, nil)
 	lease := servertest.Hold(t, f.admin, "nightly", lockengine.Fact("customers"))
 	const sql = "ALTER TABLE customers ADD COLUMN tier UInt8"
@@ -83,7 +83,7 @@ func TestABusyChangeIsOfferedQueuedAndAnnounced(t *testing.T) {
 	assert.Equal(t, "run", next().Subject)
 
 	require.NoError(t, second(f.admin.RemoveUserWithResponse(ctx, "editor@example.com")))
-	require.NoError(t, second(f.user("editor@example.com", auth.EditWarehouse).StartJobWithResponse(ctx, rest.JobRequest{Load: "customers-crm"})))
+	require.NoError(t, second(f.user("editor@example.com", access.EditWarehouse).StartJobWithResponse(ctx, rest.JobRequest{Load: "customers-crm"})))
 	assert.Nil(t, next(), "the stream of a dead token ends without telling more")
 }
 

@@ -9,7 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/tablelock/tablelock/internal/event"
+	"github.com/tablelock/tablelock/internal/model/event"
 	"github.com/tablelock/tablelock/internal/rest"
 )
 
@@ -20,7 +20,7 @@ func (h *handlers) FollowEvents(ctx context.Context, r rest.FollowEventsRequestO
 	if last := r.Params.LastEventID; last != nil {
 		return &stream{handlers: h, ctx: ctx, last: *last}, nil
 	}
-	latest, err := h.ops.Events.Latest(ctx, caller(ctx))
+	latest, err := h.service.LatestEvent(ctx, caller(ctx))
 	return &stream{handlers: h, ctx: ctx, last: latest}, err
 }
 
@@ -53,7 +53,7 @@ func (s *stream) followAWhile(w http.ResponseWriter) error {
 	}
 	ctx, cancel := s.bounded(s.ctx, keepAlive)
 	defer cancel()
-	err := s.ops.Events.Follow(ctx, caller(ctx), s.last, func(e event.Event) error {
+	err := s.service.FollowEvents(ctx, caller(ctx), s.last, func(e event.Event) error {
 		data, err := json.Marshal(e)
 		if err == nil {
 			err = s.send(w, fmt.Sprintf("id: %d\nevent: %s\ndata: %s\n\n", e.ID, e.Kind, data))
@@ -72,7 +72,7 @@ func (s *stream) followAWhile(w http.ResponseWriter) error {
 // send writes only while the token is still valid.
 func (s *stream) send(w http.ResponseWriter, text string) error {
 	p := caller(s.ctx)
-	if _, err := s.ops.Directory.TokenOwner(s.ctx, p.TokenID, p.Channel); err != nil {
+	if _, err := s.service.Directory.TokenOwner(s.ctx, p.TokenID, p.Channel); err != nil {
 		return err
 	}
 	control := http.NewResponseController(w)

@@ -63,14 +63,14 @@ func newFlood() *flood {
 	return &flood{inFlight: map[lane]int{}, known: map[tokenHash]*bucket{}, failures: map[netip.Addr]*bucket{}}
 }
 
-// pass is one admitted call.
+// pass is one call that was let in.
 type pass struct {
 	flood   *flood
 	lane    lane
 	address netip.Addr
 }
 
-func (f *flood) admit(r *http.Request, operation *openapi3.Operation, token string) (pass, error) {
+func (f *flood) allow(r *http.Request, operation *openapi3.Operation, token string) (pass, error) {
 	// The calls of a listener that is not TCP share the zero address.
 	peer, _ := netip.ParseAddrPort(r.RemoteAddr)
 	p := pass{flood: f, address: peer.Addr(), lane: lane{token: sha256.Sum256([]byte(token))}}
@@ -154,11 +154,11 @@ func (p pass) leave() {
 	}
 }
 
-// takeTurns lets only so many plain reads run at once, whoever sends them. Slow
+// limitReads lets only so many plain reads run at once, whoever sends them. Slow
 // ones would otherwise take every database connection, and renewals would wait
-// behind them. A turn ends before the answer is written, so a slow client keeps none.
-func (g *guard) takeTurns(turns int64) rest.StrictMiddlewareFunc {
-	running := semaphore.NewWeighted(turns)
+// behind them. A slot is freed before the answer is written, so a slow client keeps none.
+func (g *authenticator) limitReads(slots int64) rest.StrictMiddlewareFunc {
+	running := semaphore.NewWeighted(slots)
 	return func(next rest.StrictHandlerFunc, _ string) rest.StrictHandlerFunc {
 		return func(ctx context.Context, w http.ResponseWriter, r *http.Request, request any) (any, error) {
 			if r.Method == http.MethodGet && limitOf(g.routes[routeName(r)].Operation) == "" {

@@ -13,10 +13,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tablelock/tablelock/internal/auth"
+	"github.com/tablelock/tablelock/internal/model/access"
 	"github.com/tablelock/tablelock/internal/rest"
-	"github.com/tablelock/tablelock/internal/servertest"
-	"github.com/tablelock/tablelock/internal/teststack"
 	"github.com/tablelock/tablelock/lockengine"
+	"github.com/tablelock/tablelock/test/kit/servertest"
+	"github.com/tablelock/tablelock/test/kit/teststack"
 )
 
 func TestBusyClientsSharingATokenAreNoFlood(t *testing.T) {
@@ -40,7 +41,7 @@ func TestBusyClientsSharingATokenAreNoFlood(t *testing.T) {
 func TestAFloodIsRefusedAtOnceAndRenewalsGetThrough(t *testing.T) {
 	f, ctx := setUp(t), t.Context()
 	lease := servertest.Hold(t, f.admin, "load", lockengine.Fact("t"))
-	other := f.Token(t, "other@example.com", auth.LocksView)
+	other := f.Token(t, "other@example.com", access.LocksView)
 
 	// While the audit table is locked, each call that gets in stays in progress.
 	conn, err := pgx.Connect(ctx, f.Env.DatabaseURL)
@@ -74,7 +75,7 @@ func TestAFloodIsRefusedAtOnceAndRenewalsGetThrough(t *testing.T) {
 func TestBadTokensAreLimitedWithoutLockingOutGoodOnes(t *testing.T) {
 	f := setUp(t)
 	lease := servertest.Hold(t, f.admin, "load", lockengine.Fact("t"))
-	_, unseen, err := f.Ops.Directory.CreateToken(t.Context(), f.Admin, auth.NewToken{Email: servertest.AdminEmail})
+	_, unseen, err := f.Service.Directory.CreateToken(t.Context(), f.Admin, auth.NewToken{Email: servertest.AdminEmail})
 	require.NoError(t, err)
 	teststack.Eventually(t, "bad tokens are limited", func() bool {
 		for range 200 {

@@ -12,10 +12,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tablelock/tablelock/internal/auth"
+	"github.com/tablelock/tablelock/internal/model/access"
 	"github.com/tablelock/tablelock/internal/rest"
-	"github.com/tablelock/tablelock/internal/servertest"
 	"github.com/tablelock/tablelock/lockengine"
+	"github.com/tablelock/tablelock/test/kit/servertest"
 )
 
 func TestBadInputIsRefusedWithItsCause(t *testing.T) {
@@ -103,7 +103,7 @@ func TestSecretsReachNoLogAndNoError(t *testing.T) {
 	require.NoError(t, err)
 	password, _ := address.User.Password()
 	require.NotEmpty(t, password)
-	token := f.Token(t, "etl@example.com", auth.EditWarehouse)
+	token := f.Token(t, "etl@example.com", access.EditWarehouse)
 	servertest.Release(t, f.client(token), servertest.Hold(t, f.client(token), "load", lockengine.Fact("t")).ID)
 
 	var said strings.Builder
@@ -131,7 +131,7 @@ func TestSecretsReachNoLogAndNoError(t *testing.T) {
 func TestListsHavePages(t *testing.T) {
 	f, ctx := setUp(t), t.Context()
 	for i := range 4 {
-		f.Token(t, fmt.Sprintf("user%d@example.com", i), auth.LocksView)
+		f.Token(t, fmt.Sprintf("user%d@example.com", i), access.LocksView)
 		servertest.Hold(t, f.admin, fmt.Sprint("holder-", i), lockengine.Fact(fmt.Sprint("t", i)))
 		f.queue(f.admin, fmt.Sprint("waiter-", i), lockengine.Fact(fmt.Sprint("t", i%2)))
 	}

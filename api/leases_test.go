@@ -12,12 +12,13 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tablelock/tablelock/internal/auth"
 	"github.com/tablelock/tablelock/internal/clickhouse"
+	"github.com/tablelock/tablelock/internal/lease"
+	"github.com/tablelock/tablelock/internal/model/access"
 	"github.com/tablelock/tablelock/internal/rest"
-	"github.com/tablelock/tablelock/internal/servertest"
-	"github.com/tablelock/tablelock/internal/teststack"
 	"github.com/tablelock/tablelock/lockengine"
+	"github.com/tablelock/tablelock/test/kit/servertest"
+	"github.com/tablelock/tablelock/test/kit/teststack"
 )
 
 // ask asks, and returns the lease once it passes the test.
@@ -65,7 +66,7 @@ func patient(t *testing.T) *fixture {
 
 func TestWaitersHearEachReasonAndThenHold(t *testing.T) {
 	f, ctx := patient(t), t.Context()
-	etl := f.user("etl@example.com", auth.EditWarehouse)
+	etl := f.user("etl@example.com", access.EditWarehouse)
 	first := servertest.Hold(t, etl, "first", lockengine.Dimension("t", "CRM"))
 	next, last := f.queue(etl, "next", lockengine.Dimension("t", "CRM")), f.queue(etl, "last", lockengine.Dimension("t", "CRM"))
 	assert.Equal(t, lockengine.HeldByStep, last.Reason.Code)
@@ -90,7 +91,7 @@ func TestWaitersHearEachReasonAndThenHold(t *testing.T) {
 	servertest.Release(t, etl, first.ID)
 	next = f.await(etl, next, isHeld)
 	assert.Greater(t, next.Tokens[0].Token, first.Tokens[0].Token)
-	assert.Equal(t, clickhouse.Tag(next.ID), next.Tag)
+	assert.Equal(t, lease.Tag(next.ID), next.Tag)
 	assert.Equal(t, 1, next.Attempt)
 	f.await(etl, last, func(l *rest.Lease) bool {
 		return l.Reason != nil && strings.Contains(l.Reason.Message, "held by job next")
@@ -144,7 +145,7 @@ func TestAnIdempotencyKeyIsOnePersonsForOneRequest(t *testing.T) {
 	}
 	mine := id(f.admin)
 	assert.Equal(t, mine, id(f.admin))
-	assert.NotEqual(t, mine, id(f.user("other@example.com", auth.EditWarehouse)))
+	assert.NotEqual(t, mine, id(f.user("other@example.com", access.EditWarehouse)))
 	require.ErrorIs(t, second(f.admin.AcquireWithResponse(ctx, key, rest.AcquireRequest{Locks: lockengine.Read("u").Locks})), lockengine.Conflict)
 	servertest.Release(t, f.admin, mine)
 	require.ErrorIs(t, second(f.admin.AcquireWithResponse(ctx, key, request)), lockengine.LeaseLost, "a released lease is never held again")
@@ -208,8 +209,8 @@ func TestClickHouseRefusesARecordedSessionAfterAnAbort(t *testing.T) {
 
 func TestTwoServersShareLeasesAndRights(t *testing.T) {
 	a := patient(t)
-	b := on(t, servertest.StartOn(t, a.Env, a.Ops.Config))
-	token := a.Token(t, "etl@example.com", auth.EditWarehouse)
+	b := on(t, servertest.StartOn(t, a.Env, a.Service.Config))
+	token := a.Token(t, "etl@example.com", access.EditWarehouse)
 	first := a.ask(a.client(token), rest.AcquireRequest{Job: "first", Locks: lockengine.Fact("t").Locks}, isHeld)
 	next := a.queue(a.client(token), "next", lockengine.Fact("t"))
 	require.NoError(t, second(b.client(token).RenewLeaseWithResponse(t.Context(), first.ID, &rest.RenewLeaseParams{})))

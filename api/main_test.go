@@ -16,10 +16,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tablelock/tablelock/internal/auth"
+	"github.com/tablelock/tablelock/internal/model/access"
 	"github.com/tablelock/tablelock/internal/rest"
-	"github.com/tablelock/tablelock/internal/servertest"
-	"github.com/tablelock/tablelock/internal/teststack"
+	"github.com/tablelock/tablelock/test/kit/servertest"
+	"github.com/tablelock/tablelock/test/kit/teststack"
 )
 
 func TestMain(m *testing.M) { teststack.Main(m) }
@@ -108,12 +108,12 @@ func on(t *testing.T, s *servertest.Server) *fixture {
 }
 
 func (f *fixture) client(token string) *rest.Client {
-	c, err := rest.NewWithTransport(f.URL, token, auth.API, f.transport)
+	c, err := rest.NewWithTransport(f.URL, token, access.API, f.transport)
 	require.NoError(f.t, err)
 	return c
 }
 
-func (f *fixture) user(email string, permissions ...auth.Permission) *rest.Client {
+func (f *fixture) user(email string, permissions ...access.Permission) *rest.Client {
 	return f.client(f.Token(f.t, email, permissions...))
 }
 

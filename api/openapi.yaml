@@ -147,7 +147,7 @@ paths:
       operationId: releaseLease
       x-limit: lease
       tags: [leases]
-      summary: Give a lease back, or leave the line
+      summary: Give a lease back, or leave the queue
       description: |
         For its owner, after the work has stopped. The locks pass on once ClickHouse is quiet for the lease, whether or
         not the caller stays. Calling again is harmless, and waits for another poll.
@@ -1179,8 +1179,8 @@ components:
         transformation: {type: string}
         label: {type: string}
         person: {type: string}
-        table: {type: string, description: The table in whose line it now stands. Empty for scratch tables.}
-        position: {type: integer, description: "Its place in that line, from 1."}
+        table: {type: string, description: The table in whose queue it now stands. Empty for scratch tables.}
+        position: {type: integer, description: "Its position in that queue, from 1."}
         reason: {$ref: "#/components/schemas/Reason"}
         long_wait: {type: boolean}
         resources: {type: array, items: {$ref: "#/components/schemas/Resource"}}
@@ -1495,7 +1495,7 @@ components:
       items:
         type: string
         description: "`locks:view`, `locks:manage`, `edit:lake`, `edit:warehouse`, `edit:writeback` or `admin`."
-        x-go-type: auth.Permission
+        x-go-type: access.Permission
     RoleNames: {type: array, maxItems: 100, items: {type: string}}
     Me:
       type: object

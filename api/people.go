@@ -13,45 +13,45 @@ func (h *handlers) GetMe(ctx context.Context, _ rest.GetMeRequestObject) (rest.G
 }
 
 func (h *handlers) ListUsers(ctx context.Context, r rest.ListUsersRequestObject) (rest.ListUsersResponseObject, error) {
-	users, next, err := h.ops.Directory.Users(ctx, caller(ctx), value(r.Params.Role), paging(r.Params.Cursor, r.Params.Limit))
+	users, next, err := h.service.Directory.Users(ctx, caller(ctx), value(r.Params.Role), paging(r.Params.Cursor, r.Params.Limit))
 	return rest.ListUsers200JSONResponse{Users: each(users, userOf), NextCursor: next}, err
 }
 
 func (h *handlers) AddUser(ctx context.Context, r rest.AddUserRequestObject) (rest.AddUserResponseObject, error) {
-	user, err := h.ops.Directory.AddUser(ctx, caller(ctx), r.Body.Email, r.Body.Roles)
+	user, err := h.service.Directory.AddUser(ctx, caller(ctx), r.Body.Email, r.Body.Roles)
 	return rest.AddUser200JSONResponse{UserAnswerJSONResponse: rest.UserAnswerJSONResponse(userOf(user))}, err
 }
 
 func (h *handlers) SetRoles(ctx context.Context, r rest.SetRolesRequestObject) (rest.SetRolesResponseObject, error) {
-	user, err := h.ops.Directory.SetRoles(ctx, caller(ctx), r.Email, r.Body.Roles)
+	user, err := h.service.Directory.SetRoles(ctx, caller(ctx), r.Email, r.Body.Roles)
 	return rest.SetRoles200JSONResponse{UserAnswerJSONResponse: rest.UserAnswerJSONResponse(userOf(user))}, err
 }
 
 func (h *handlers) RemoveUser(ctx context.Context, r rest.RemoveUserRequestObject) (rest.RemoveUserResponseObject, error) {
-	return rest.RemoveUser204Response{}, h.ops.Directory.RemoveUser(ctx, caller(ctx), r.Email)
+	return rest.RemoveUser204Response{}, h.service.Directory.RemoveUser(ctx, caller(ctx), r.Email)
 }
 
 func (h *handlers) ListRoles(ctx context.Context, r rest.ListRolesRequestObject) (rest.ListRolesResponseObject, error) {
-	roles, next, err := h.ops.Directory.Roles(ctx, caller(ctx), paging(r.Params.Cursor, r.Params.Limit))
+	roles, next, err := h.service.Directory.Roles(ctx, caller(ctx), paging(r.Params.Cursor, r.Params.Limit))
 	return rest.ListRoles200JSONResponse{Roles: each(roles, roleOf), NextCursor: next}, err
 }
 
 func (h *handlers) AddRole(ctx context.Context, r rest.AddRoleRequestObject) (rest.AddRoleResponseObject, error) {
-	role, err := h.ops.Directory.AddRole(ctx, caller(ctx), r.Body.Name, r.Body.Permissions)
+	role, err := h.service.Directory.AddRole(ctx, caller(ctx), r.Body.Name, r.Body.Permissions)
 	return rest.AddRole200JSONResponse{RoleAnswerJSONResponse: rest.RoleAnswerJSONResponse(roleOf(role))}, err
 }
 
 func (h *handlers) SetPermissions(ctx context.Context, r rest.SetPermissionsRequestObject) (rest.SetPermissionsResponseObject, error) {
-	role, err := h.ops.Directory.SetPermissions(ctx, caller(ctx), r.Name, r.Body.Permissions)
+	role, err := h.service.Directory.SetPermissions(ctx, caller(ctx), r.Name, r.Body.Permissions)
 	return rest.SetPermissions200JSONResponse{RoleAnswerJSONResponse: rest.RoleAnswerJSONResponse(roleOf(role))}, err
 }
 
 func (h *handlers) RemoveRole(ctx context.Context, r rest.RemoveRoleRequestObject) (rest.RemoveRoleResponseObject, error) {
-	return rest.RemoveRole204Response{}, h.ops.Directory.RemoveRole(ctx, caller(ctx), r.Name)
+	return rest.RemoveRole204Response{}, h.service.Directory.RemoveRole(ctx, caller(ctx), r.Name)
 }
 
 func (h *handlers) ListTokens(ctx context.Context, r rest.ListTokensRequestObject) (rest.ListTokensResponseObject, error) {
-	tokens, next, err := h.ops.Directory.Tokens(ctx, caller(ctx), value(r.Params.Email), paging(r.Params.Cursor, r.Params.Limit))
+	tokens, next, err := h.service.Directory.Tokens(ctx, caller(ctx), value(r.Params.Email), paging(r.Params.Cursor, r.Params.Limit))
 	return rest.ListTokens200JSONResponse{Tokens: each(tokens, tokenOf), NextCursor: next}, err
 }
 
@@ -60,14 +60,14 @@ func (h *handlers) CreateToken(ctx context.Context, r rest.CreateTokenRequestObj
 	if !r.Body.ExpiresAt.IsZero() {
 		want.ExpiresAt = &r.Body.ExpiresAt
 	}
-	token, secret, err := h.ops.Directory.CreateToken(ctx, caller(ctx), want)
+	token, secret, err := h.service.Directory.CreateToken(ctx, caller(ctx), want)
 	answer := rest.TokenAnswerJSONResponse(tokenOf(token))
 	answer.Token = secret
 	return rest.CreateToken200JSONResponse{TokenAnswerJSONResponse: answer}, err
 }
 
 func (h *handlers) RevokeToken(ctx context.Context, r rest.RevokeTokenRequestObject) (rest.RevokeTokenResponseObject, error) {
-	token, err := h.ops.Directory.RevokeToken(ctx, caller(ctx), r.ID)
+	token, err := h.service.Directory.RevokeToken(ctx, caller(ctx), r.ID)
 	return rest.RevokeToken200JSONResponse{TokenAnswerJSONResponse: rest.TokenAnswerJSONResponse(tokenOf(token))}, err
 }
 

@@ -18,10 +18,11 @@ import (
 
 	"github.com/tablelock/tablelock/internal/auth"
 	"github.com/tablelock/tablelock/internal/config"
+	"github.com/tablelock/tablelock/internal/model/access"
 	"github.com/tablelock/tablelock/internal/rest"
-	"github.com/tablelock/tablelock/internal/servertest"
-	"github.com/tablelock/tablelock/internal/teststack"
 	"github.com/tablelock/tablelock/lockengine"
+	"github.com/tablelock/tablelock/test/kit/servertest"
+	"github.com/tablelock/tablelock/test/kit/teststack"
 )
 
 // example is one operation, called with the document's own examples.
@@ -66,17 +67,17 @@ func examples(t *testing.T) []example {
 	return all
 }
 
-func (e example) allows(permissions []auth.Permission) bool {
+func (e example) allows(permissions []access.Permission) bool {
 	return slices.ContainsFunc(e.needs, func(need string) bool {
-		switch p := (auth.Principal{Permissions: permissions}); need {
+		switch p := (access.Principal{Permissions: permissions}); need {
 		case "any":
 			return true
 		case "edit:any":
 			return p.CanEditAny()
 		case "edit":
-			return p.Can(auth.EditWarehouse) // The examples' tables are there.
+			return p.Can(access.EditWarehouse) // The examples' tables are there.
 		default:
-			return p.Can(auth.Permission(need))
+			return p.Can(access.Permission(need))
 		}
 	})
 }
@@ -106,22 +107,22 @@ func TestTheDocumentIsValidAndServedWithoutAToken(t *testing.T) {
 
 func TestEveryRouteAgainstEveryRole(t *testing.T) {
 	f := withLoad(t)
-	roles := map[string][]auth.Permission{
-		"locks-manager":        {auth.LocksView, auth.LocksManage},
-		"observability-admin":  {auth.LocksView, auth.LocksManage},
-		"observability-viewer": {auth.LocksView},
-		auth.AdminRole:         auth.Permissions(),
+	roles := map[string][]access.Permission{
+		"locks-manager":        {access.LocksView, access.LocksManage},
+		"observability-admin":  {access.LocksView, access.LocksManage},
+		"observability-viewer": {access.LocksView},
+		auth.AdminRole:         access.Permissions(),
 	}
 	tokens := map[string]string{}
 	for role := range roles {
 		tokens[role] = f.TokenWithRoles(t, role+"@example.com", role)
 	}
 	roles["no role"], tokens["no role"] = nil, f.Token(t, "nobody@example.com")
-	for i, p := range auth.Permissions() {
-		roles[string(p)], tokens[string(p)] = []auth.Permission{p}, f.Token(t, fmt.Sprintf("only%d@example.com", i), p)
+	for i, p := range access.Permissions() {
+		roles[string(p)], tokens[string(p)] = []access.Permission{p}, f.Token(t, fmt.Sprintf("only%d@example.com", i), p)
 	}
 	revoked := f.TokenWithRoles(t, "revoked@example.com", auth.AdminRole)
-	require.NoError(t, f.Ops.Directory.RemoveUser(t.Context(), f.Admin, "revoked@example.com"))
+	require.NoError(t, f.Service.Directory.RemoveUser(t.Context(), f.Admin, "revoked@example.com"))
 
 	for _, e := range examples(t) {
 		call := func(token string) answer {
@@ -152,14 +153,14 @@ func TestEveryRouteAgainstEveryRole(t *testing.T) {
 // Routes that any editor may call must keep strangers from what others own.
 func TestEveryOpenRouteGuardsOtherPeoplesThings(t *testing.T) {
 	f, ctx := withLoad(t), t.Context()
-	owner := f.user("owner@example.com", auth.EditWarehouse)
+	owner := f.user("owner@example.com", access.EditWarehouse)
 	lease := servertest.Hold(t, owner, "secret-job", lockengine.Fact("customers"))
 	require.NoError(t, second(owner.SubmitChangeWithResponse(ctx, rest.ChangeRequest{ID: "secret-change", SQL: "TRUNCATE TABLE customers", Queue: true})))
 	require.NoError(t, second(owner.StartJobWithResponse(ctx, rest.JobRequest{ID: "secret-run", Load: "customers-crm"})))
-	stranger := f.Token(t, "stranger@example.com", auth.EditLake, auth.Admin)
+	stranger := f.Token(t, "stranger@example.com", access.EditLake, access.Admin)
 
 	for _, e := range examples(t) {
-		if !e.allows([]auth.Permission{auth.EditLake}) {
+		if !e.allows([]access.Permission{access.EditLake}) {
 			continue
 		}
 		parts := strings.Split(strings.TrimSuffix(e.path, "?"), "/")
@@ -189,7 +190,7 @@ func TestALockNeedsTheAreaOfEveryTableItNames(t *testing.T) {
 	cfg := servertest.Config()
 	cfg.Areas.Lake = []string{"lake.*"}
 	f := on(t, servertest.Start(t, cfg))
-	lake := f.user("lake@example.com", auth.EditLake)
+	lake := f.user("lake@example.com", access.EditLake)
 	for _, request := range []lockengine.Request{
 		lockengine.Fact("dwh.t"),
 		lockengine.Fact("lake.t").And(lockengine.Read("dwh.t")),

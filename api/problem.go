@@ -5,16 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"net"
 	"net/http"
-	"strings"
 
-	"github.com/jackc/pgx/v5/pgconn"
 	"go.uber.org/zap"
 
-	"github.com/tablelock/tablelock/internal/change"
 	"github.com/tablelock/tablelock/internal/rest"
+	"github.com/tablelock/tablelock/internal/schemachange"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -51,25 +47,16 @@ func problemOf(err error) rest.Problem {
 	e, ok := errors.AsType[*lockengine.Error](err)
 	switch {
 	case ok:
-	case isOutage(err):
+	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
 		e = lockengine.Errorf(lockengine.Unavailable, "a service that tablelock needs did not answer; try again")
 	default:
 		e = lockengine.Errorf(lockengine.Internal, "the request failed; the server's log has the cause")
 	}
 	p := rest.Problem{Status: statusOf(e.Code), Code: e.Code, Detail: e.Message, Table: e.Table, Reason: e.Reason}
-	if busy, ok := errors.AsType[*change.BusyError](err); ok {
+	if busy, ok := errors.AsType[*schemachange.BusyError](err); ok {
 		p.Offer = busy.Offer
 	}
 	return p
-}
-
-func isOutage(err error) bool {
-	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
-		// The classes are connection exception, insufficient resources and operator intervention.
-		return strings.HasPrefix(e.Code, "08") || strings.HasPrefix(e.Code, "53") || strings.HasPrefix(e.Code, "57")
-	}
-	_, network := errors.AsType[net.Error](err)
-	return network || pgconn.SafeToRetry(err) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, context.Canceled)
 }
 
 func statusOf(code lockengine.Code) int {

@@ -15,9 +15,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tablelock/tablelock/internal/rest"
-	"github.com/tablelock/tablelock/internal/servertest"
-	"github.com/tablelock/tablelock/internal/teststack"
 	"github.com/tablelock/tablelock/lockengine"
+	"github.com/tablelock/tablelock/test/kit/servertest"
+	"github.com/tablelock/tablelock/test/kit/teststack"
 )
 
 func TestBadCredentialsLeaveConnectionsForRenewals(t *testing.T) {
@@ -65,7 +65,7 @@ func TestBadCredentialsLeaveConnectionsForRenewals(t *testing.T) {
 			for range 50 {
 				// One more is the holder's own renewal, if it waits for the table of tokens too.
 				require.LessOrEqual(t, stuck(), 3)
-				require.NoError(t, second(f.Ops.Manager.Renew(ctx, lease.ID)))
+				require.NoError(t, second(f.Service.Holder.Renew(ctx, lease.ID)))
 			}
 			if c.table != "tokens" {
 				assert.Equal(t, http.StatusOK, f.send(f.AdminToken, http.MethodPost, "/leases/"+lease.ID+"/renew", "").status)

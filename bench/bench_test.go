@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tablelock/tablelock/internal/testcluster"
+	"github.com/tablelock/tablelock/test/kit/testcluster"
 )
 
 func TestMain(m *testing.M) {

@@ -13,7 +13,8 @@ import (
 	"go.temporal.io/sdk/client"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tablelock/tablelock/internal/locks"
+	"github.com/tablelock/tablelock/internal/clickhouse/session"
+	"github.com/tablelock/tablelock/internal/lease/holder"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -57,7 +58,7 @@ func (b *bench) timed(f func() error) (samples, error) {
 }
 
 func (b *bench) hold(ctx context.Context, j job) error {
-	return b.locks.Hold(ctx, locks.Ask{Request: j.request()}, nil, func(ctx context.Context, h *locks.Holding) error {
+	return b.locks.Hold(ctx, holder.Request{Request: j.request()}, nil, func(ctx context.Context, h *holder.Holding) error {
 		return b.jobs.work(ctx, h.Conn, j.Lock)
 	})
 }
@@ -100,7 +101,7 @@ func (b *bench) uncontended(ctx context.Context) error {
 		}},
 		contender{"acquire, work, release: advisory lock", func(ctx context.Context) (samples, error) {
 			return b.timed(func() error {
-				return pgx.BeginFunc(ctx, b.locks.Store().Pool(), func(tx pgx.Tx) error {
+				return pgx.BeginFunc(ctx, b.locks.DB.Pool(), func(tx pgx.Tx) error {
 					if _, err := tx.Exec(ctx, "SELECT pg_advisory_xact_lock(1)"); err != nil {
 						return err
 					}
@@ -144,7 +145,7 @@ func (b *bench) gap(ctx context.Context) error {
 		contender{"one fence", b.fence},
 		contender{"one quiet check", func(ctx context.Context) (samples, error) {
 			return b.timed(func() error {
-				_, err := b.locks.Warehouse().Survey(ctx, []lockengine.Table{{Database: b.locks.ClickHouse().Database(), Name: table}})
+				_, err := b.locks.Warehouse.Check(ctx, []lockengine.Table{{Database: b.locks.ClickHouse().Database(), Name: table}})
 				return err
 			})
 		}})
@@ -183,22 +184,19 @@ func (b *bench) queueAndRun(ctx context.Context, j job, use *cpuUse) (samples, e
 }
 
 func (b *bench) floor(ctx context.Context) (samples, error) {
-	id, answers := b.name(), make(chan string, 16)
-	defer b.locks.Store().Subscribe(floorChannel, func(payload string) { answers <- payload })()
-	if err := until(ctx, func() (bool, error) {
-		_, err := b.locks.Store().Pool().Exec(ctx, "SELECT pg_notify($1, 'listening')", floorChannel)
-		return len(answers) > 0, err
-	}); err != nil {
+	listener, err := pgx.Connect(ctx, b.stack.DatabaseURL)
+	if err != nil {
 		return nil, err
 	}
+	defer listener.Close(ctx)
+	if _, err := listener.Exec(ctx, "LISTEN "+floorChannel); err != nil {
+		return nil, err
+	}
+	id := b.name()
 	return b.timed(func() error {
 		_, err := b.temporal.SignalWithStartWorkflow(ctx, id, "ask", nil, client.StartWorkflowOptions{TaskQueue: rivalQueue}, Floor)
-		for answer := ""; err == nil && answer != "answer"; {
-			select {
-			case answer = <-answers:
-			case <-ctx.Done():
-				err = ctx.Err()
-			}
+		if err == nil {
+			_, err = listener.WaitForNotification(ctx)
 		}
 		return err
 	})
@@ -206,11 +204,14 @@ func (b *bench) floor(ctx context.Context) (samples, error) {
 
 // fence times opening and closing one session.
 func (b *bench) fence(ctx context.Context) (samples, error) {
-	login, err := b.locks.Warehouse().Login(ctx)
+	login, err := b.locks.Warehouse.Login(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return b.timed(func() error { return b.locks.ClickHouse().OpenSpare(ctx, login, uuid.NewString()).Discard(ctx) })
+	return b.timed(func() error {
+		s, err := session.Open(ctx, b.locks.ClickHouse(), login, uuid.NewString())
+		return cmp.Or(err, session.Close(ctx, b.locks.ClickHouse(), s))
+	})
 }
 
 func (b *bench) sources(ctx context.Context) error {

@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tablelock/tablelock/internal/locks"
-	"github.com/tablelock/tablelock/internal/store"
+	"github.com/tablelock/tablelock/internal/lease"
+	"github.com/tablelock/tablelock/internal/lease/holder"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -75,14 +75,14 @@ func (b *bench) floodAs(ctx context.Context, client int, table string, end time.
 	for released := 0; released < len(own) || time.Now().Before(end); {
 		sent := time.Now()
 		if sent.Before(end) {
-			l, err := m.Ask(ctx, locks.Ask{Request: lockengine.Dimension(table, fmt.Sprint(client, "-", len(own))), Remote: &locks.Remote{}})
+			l, err := m.Request(ctx, holder.Request{Request: lockengine.Dimension(table, fmt.Sprint(client, "-", len(own))), Remote: &holder.Remote{}})
 			if err != nil {
 				return own, err
 			}
 			own = append(own, asked{id: l.ID, sent: sent, stored: time.Now()})
 		}
 		if len(own)-released > outstanding || !sent.Before(end) && released < len(own) {
-			if _, err := m.Release(ctx, own[released].id, store.Cancelled, ""); err != nil {
+			if _, err := m.Release(ctx, own[released].id, lease.Cancelled, ""); err != nil {
 				return own, err
 			}
 			released++
@@ -112,13 +112,13 @@ func (b *bench) withTokens(ctx context.Context, requests []asked) (granted []ask
 		for _, r := range some {
 			byID[r.id], ids = r, append(ids, r.id)
 		}
-		leases, err := b.locks.Store().GetAll(ctx, ids)
+		leases, err := b.locks.DB.GetAll(ctx, ids)
 		if err != nil {
 			return nil, err
 		}
 		for _, l := range leases {
 			r := byID[l.ID]
-			if r.token = l.Tokens[l.Lines[0]]; r.token > 0 {
+			if r.token = l.Tokens[l.Queues[0]]; r.token > 0 {
 				granted = append(granted, r)
 			}
 		}

@@ -9,9 +9,10 @@ import (
 	"go.temporal.io/api/enums/v1"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tablelock/tablelock/internal/clock"
-	"github.com/tablelock/tablelock/internal/locks"
-	"github.com/tablelock/tablelock/internal/wire"
+	"github.com/tablelock/tablelock/internal/lease/admin"
+	"github.com/tablelock/tablelock/internal/lease/holder"
+	"github.com/tablelock/tablelock/internal/task"
+	"github.com/tablelock/tablelock/internal/temporal/contract"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -30,12 +31,12 @@ func until(ctx context.Context, condition func() (bool, error)) error {
 }
 
 func pause(ctx context.Context, d time.Duration) error {
-	clock.Sleep(ctx, d)
+	task.Sleep(ctx, d)
 	return ctx.Err()
 }
 
 func (b *bench) count(ctx context.Context, sql string) (n int, err error) {
-	err = b.locks.Store().Pool().QueryRow(ctx, sql).Scan(&n)
+	err = b.locks.DB.Pool().QueryRow(ctx, sql).Scan(&n)
 	return n, err
 }
 
@@ -66,7 +67,7 @@ func (b *bench) countEvents(ctx context.Context, id string, only enums.EventType
 }
 
 func (b *bench) lockWorkflow(table string) string {
-	return wire.LineWorkflowID(lockengine.Resource{Table: b.locks.ClickHouse().Database() + "." + table}.Line())
+	return contract.LockWorkflowID(lockengine.Resource{Table: b.locks.ClickHouse().Database() + "." + table}.Queue())
 }
 
 // park makes requests that hold, or wait, until the returned function is called.
@@ -79,7 +80,7 @@ func (b *bench) park(ctx context.Context, requests ...lockengine.Request) (relea
 	var all errgroup.Group
 	for _, r := range requests {
 		all.Go(func() error {
-			err := b.locks.Hold(parked, locks.Ask{Request: r}, func(lockengine.Reason) {}, func(ctx context.Context, _ *locks.Holding) error {
+			err := b.locks.Hold(parked, holder.Request{Request: r}, func(lockengine.Reason) {}, func(ctx context.Context, _ *holder.Holding) error {
 				<-ctx.Done()
 				return nil
 			})
@@ -206,7 +207,7 @@ func (b *bench) queriesWith(ctx context.Context, n int) (float64, error) {
 		func() error { return pause(ctx, time.Second) })
 	before, began := queries(), time.Now()
 	for time.Since(began) < 2*b.window && err == nil {
-		_, err = b.locks.List(ctx, locks.Filter{})
+		_, err = (admin.Admin{Client: b.locks}).List(ctx, admin.Filter{})
 		do(func() error { return pause(ctx, time.Second) })
 	}
 	rate := b.rate("ClickHouse queries with "+strconv.Itoa(2*n)+" holders, half Releasing", int(queries()-before), time.Since(began)) // A few hundred.

@@ -6,21 +6,23 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/google/uuid"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tablelock/tablelock/internal/locks"
-	"github.com/tablelock/tablelock/internal/testcluster"
+	"github.com/tablelock/tablelock/internal/lease/backend"
+	"github.com/tablelock/tablelock/internal/lease/holder"
 	"github.com/tablelock/tablelock/lockengine"
+	"github.com/tablelock/tablelock/test/kit/testcluster"
 )
 
 // pair is a bench on two replicas, with a client process's locks at each.
 type pair struct {
 	*bench
-	at [2]*locks.Manager
+	at [2]*holder.Client
 }
 
 // replicas measures on the cluster that the tests use, with a stack and a server of its own.
@@ -41,7 +43,7 @@ func (b *bench) replicas(ctx context.Context) (err error) {
 		return err
 	}
 	p.at[0] = p.locks
-	if p.at[1], err = locks.Open(ctx, locks.Options{DatabaseURL: p.stack.DatabaseURL, ClickHouseURL: database.URLs[1], Temporal: p.temporal}); err != nil {
+	if p.at[1], err = holder.Open(ctx, backend.Options{DatabaseURL: p.stack.DatabaseURL, ClickHouseURL: database.URLs[1], Temporal: p.temporal}); err != nil {
 		return err
 	}
 	defer p.at[1].Close()
@@ -73,7 +75,7 @@ func (p pair) handOff(ctx context.Context) error {
 			var ended time.Time
 			for i := range p.waiters/2 + 1 {
 				holders.Go(func() error {
-					return p.at[i%2].Hold(ctx, locks.Ask{Request: lockengine.Fact(table)}, nil, func(ctx context.Context, h *locks.Holding) error {
+					return p.at[i%2].Hold(ctx, holder.Request{Request: lockengine.Fact(table)}, nil, func(ctx context.Context, h *holder.Holding) error {
 						mu.Lock()
 						defer mu.Unlock()
 						if !ended.IsZero() {
@@ -132,28 +134,29 @@ func (p pair) releaseBesideLoads(ctx context.Context) error {
 func (p pair) releases(ctx context.Context, table string) (s samples, err error) {
 	for i := 0; i <= p.cycles/5 && err == nil; i++ {
 		var ended time.Time
-		ask := locks.Ask{ID: uuid.NewString(), Request: lockengine.Dimension(table, "timed")}
-		err = p.locks.Hold(ctx, ask, nil, func(ctx context.Context, h *locks.Holding) error {
+		req := holder.Request{ID: uuid.NewString(), Request: lockengine.Dimension(table, "timed")}
+		err = p.locks.Hold(ctx, req, nil, func(ctx context.Context, h *holder.Holding) error {
 			defer func() { ended = time.Now() }()
 			return h.Conn.Exec(ctx, p.insert(table))
 		})
 		if err == nil {
-			_, err = p.locks.AwaitEnd(ctx, ask.ID)
+			_, err = p.locks.AwaitEnd(ctx, req.ID)
 			s = append(s, time.Since(ended))
 		}
 	}
 	return s, err
 }
 
-// loadWithoutPause has one source on each replica insert until it is stopped.
+// loadWithoutPause has one source on each replica insert until it is stopped. Each insert waits for
+// both replicas. Otherwise they outrun replication, and the measure is of a lag that grows for ever.
 func (p pair) loadWithoutPause(ctx context.Context, table string) (stop func() error) {
 	loading, finish := context.WithCancel(ctx)
 	var sources errgroup.Group
 	for i, m := range p.at {
 		sources.Go(func() error {
-			return m.Hold(ctx, locks.Ask{Request: lockengine.Dimension(table, strconv.Itoa(i))}, nil, func(ctx context.Context, h *locks.Holding) (err error) {
+			return m.Hold(ctx, holder.Request{Request: lockengine.Dimension(table, strconv.Itoa(i))}, nil, func(ctx context.Context, h *holder.Holding) (err error) {
 				for loading.Err() == nil && err == nil {
-					err = h.Conn.Exec(ctx, p.insert(table))
+					err = h.Conn.Exec(ctx, strings.Replace(p.insert(table), "VALUES", "SETTINGS insert_quorum = 2 VALUES", 1))
 				}
 				return err
 			})

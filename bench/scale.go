@@ -8,7 +8,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tablelock/tablelock/internal/locks"
+	"github.com/tablelock/tablelock/internal/lease/admin"
+	"github.com/tablelock/tablelock/internal/lease/holder"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -39,7 +40,7 @@ func (b *bench) longLine(ctx context.Context) error {
 	return err
 }
 
-// grantsWith times some grants while n more wait behind them. It calls meanwhile once all are in line.
+// grantsWith times some grants while n more wait behind them. It calls meanwhile once all are in the queue.
 func (b *bench) grantsWith(ctx context.Context, n int, meanwhile func() error) (samples, error) {
 	table := b.name()
 	open := b.jobs.gate(table)
@@ -81,7 +82,7 @@ func (b *bench) wideRequest(ctx context.Context) error {
 		are    string
 	}{{b.wide, "new"}, {b.wide / 10, "known"}, {b.wide, "known"}} {
 		began := time.Now()
-		err := b.locks.Hold(ctx, locks.Ask{Request: lockengine.Request{Locks: all.Locks[:c.tables]}}, nil, func(context.Context, *locks.Holding) error {
+		err := b.locks.Hold(ctx, holder.Request{Request: lockengine.Request{Locks: all.Locks[:c.tables]}}, nil, func(context.Context, *holder.Holding) error {
 			took := b.latency(fmt.Sprintf("acquiring %d %s tables at once", c.tables, c.are), samples{time.Since(began)})
 			perTable = append(perTable, took/float64(c.tables))
 			return nil
@@ -122,7 +123,7 @@ func (b *bench) manyTables(ctx context.Context) error {
 	touch.SetLimit(32)
 	for _, table := range tables[b.held:] {
 		touch.Go(func() error {
-			return b.locks.Hold(ctx, locks.Ask{Request: lockengine.Fact(table)}, nil, func(context.Context, *locks.Holding) error { return nil })
+			return b.locks.Hold(ctx, holder.Request{Request: lockengine.Fact(table)}, nil, func(context.Context, *holder.Holding) error { return nil })
 		})
 	}
 	if err := touch.Wait(); err != nil {
@@ -148,7 +149,7 @@ func (b *bench) manyTables(ctx context.Context) error {
 		return err
 	}
 	began := time.Now()
-	if _, err := b.locks.List(ctx, locks.Filter{}); err != nil {
+	if _, err := (admin.Admin{Client: b.locks}).List(ctx, admin.Filter{}); err != nil {
 		return err
 	}
 	b.latency(fmt.Sprint("listing ", b.held, " holders"), samples{time.Since(began)})

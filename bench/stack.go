@@ -20,11 +20,12 @@ import (
 	"go.temporal.io/sdk/worker"
 
 	"github.com/tablelock/tablelock/internal/config"
-	"github.com/tablelock/tablelock/internal/devstack"
-	"github.com/tablelock/tablelock/internal/locks"
+	"github.com/tablelock/tablelock/internal/dev/devstack"
+	"github.com/tablelock/tablelock/internal/lease/backend"
+	"github.com/tablelock/tablelock/internal/lease/holder"
 	"github.com/tablelock/tablelock/internal/server"
-	"github.com/tablelock/tablelock/internal/steps"
-	"github.com/tablelock/tablelock/internal/testcluster"
+	"github.com/tablelock/tablelock/internal/temporal/plugin"
+	"github.com/tablelock/tablelock/test/kit/testcluster"
 )
 
 // serverVar makes this program the server, and holds the path of its CPU profile, or "-".
@@ -40,7 +41,7 @@ type bench struct {
 	stack    *devstack.Stack
 	replica  string
 	temporal client.Client
-	locks    *locks.Manager
+	locks    *holder.Client
 	// plain is a connection that takes no lock.
 	plain     driver.Conn
 	serverPID int
@@ -80,7 +81,7 @@ func start(ctx context.Context, size scale, profile, replica string) (*bench, er
 		return b, err
 	}
 	b.stops = append(b.stops, b.locks.Close)
-	w := worker.New(b.temporal, jobQueue, worker.Options{Plugins: []worker.Plugin{&steps.Plugin{Locks: b.locks}}, MaxConcurrentWorkflowTaskPollers: 8, MaxConcurrentActivityTaskPollers: 8})
+	w := worker.New(b.temporal, jobQueue, worker.Options{Plugins: []worker.Plugin{&plugin.Plugin{Locks: b.locks}}, MaxConcurrentWorkflowTaskPollers: 8, MaxConcurrentActivityTaskPollers: 8})
 	b.registerJobs(w)
 	if err := w.Start(); err != nil {
 		return b, err
@@ -101,8 +102,8 @@ func (b *bench) clickHouseURL() string {
 	return b.stack.ClickHouseNodes[0].URL
 }
 
-func (b *bench) open(ctx context.Context, parameters string) (*locks.Manager, error) {
-	return locks.Open(ctx, locks.Options{DatabaseURL: b.stack.DatabaseURL + parameters, ClickHouseURL: b.clickHouseURL(), Temporal: b.temporal})
+func (b *bench) open(ctx context.Context, parameters string) (*holder.Client, error) {
+	return holder.Open(ctx, backend.Options{DatabaseURL: b.stack.DatabaseURL + parameters, ClickHouseURL: b.clickHouseURL(), Temporal: b.temporal})
 }
 
 func (b *bench) close() {
@@ -157,7 +158,7 @@ func serve() error {
 		return err
 	}
 	w := worker.New(s.Temporal, rivalQueue, worker.Options{MaxConcurrentWorkflowTaskPollers: 8})
-	registerRivals(w, s.Ops.Manager.Store().Pool())
+	registerRivals(w, s.Service.Holder.DB.Pool())
 	if err := w.Start(); err != nil {
 		return errors.Join(err, s.Close())
 	}

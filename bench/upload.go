@@ -39,7 +39,7 @@ func serveUploads() error {
 	if err != nil {
 		return err
 	}
-	token, err := s.Ops.Directory.Bootstrap(ctx, "bench@example.com")
+	token, err := s.Service.Directory.Bootstrap(ctx, "bench@example.com")
 	if err == nil {
 		fmt.Println(s.URL, token)
 		_, _ = io.Copy(io.Discard, os.Stdin)

@@ -1,5 +1,5 @@
 // Package changes runs a Go function as a schema change. It gets what SQL gets:
-// a short wait, the offer to run when its tables are free, a place in line that
+// a short wait, the offer to run when its tables are free, a position in the queue that
 // survives restarts, and at most one run.
 //
 //	var rebuild = changes.Define("rebuild", "etl", func(ctx context.Context, lease *activities.Lease, month string) error { … })
@@ -24,9 +24,9 @@ import (
 	"go.temporal.io/sdk/worker"
 
 	"github.com/tablelock/tablelock/activities"
-	"github.com/tablelock/tablelock/internal/change"
-	"github.com/tablelock/tablelock/internal/statement"
-	"github.com/tablelock/tablelock/internal/wire"
+	"github.com/tablelock/tablelock/internal/model/change"
+	"github.com/tablelock/tablelock/internal/schemachange"
+	"github.com/tablelock/tablelock/internal/temporal/contract"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -35,9 +35,9 @@ type Class string
 
 // The classes.
 const (
-	Queueable    = Class(statement.Queueable)    // waits briefly, then is offered a place in line
-	NotQueueable = Class(statement.NotQueueable) // waits briefly, then gives up
-	TryOnce      = Class(statement.TryOnce)      // does not wait
+	Queueable    = Class(change.Queueable)    // waits briefly, then is offered a position in the queue
+	NotQueueable = Class(change.NotQueueable) // waits briefly, then gives up
+	TryOnce      = Class(change.TryOnce)      // does not wait
 )
 
 // Status is how far a change has come.
@@ -108,8 +108,8 @@ func Define[A any](name, taskQueue string, run func(ctx context.Context, lease *
 // Register lets a worker run the function. The worker needs tablelock's plugin.
 func (f *Function[A]) Register(w worker.ActivityRegistry) {
 	w.RegisterActivityWithOptions(func(ctx context.Context, id string) error {
-		return change.ApplyFunction(ctx, id, f.call)
-	}, activity.RegisterOptions{Name: change.FunctionActivity(f.name)})
+		return schemachange.ApplyFunction(ctx, id, f.call)
+	}, activity.RegisterOptions{Name: schemachange.FunctionActivity(f.name)})
 }
 
 func (f *Function[A]) call(ctx context.Context, encoded json.RawMessage) error {
@@ -134,56 +134,56 @@ func (f *Function[A]) Submit(ctx context.Context, c client.Client, r Request, ar
 	if err != nil {
 		return Change{}, lockengine.Errorf(lockengine.Invalid, "the argument of %s cannot be written as JSON: %v", f.name, err)
 	}
-	return outcome(send(ctx, c, change.Command{
-		Verb: change.VerbSubmit, ID: cmp.Or(r.ID, uuid.NewString()), Options: change.Options{Queue: r.Queue, Deadline: r.Deadline},
-		Person: r.Person, Label: cmp.Or(r.Label, f.name), Class: statement.Class(cmp.Or(r.Class, Queueable)), Request: r.Locks,
+	return outcome(send(ctx, c, schemachange.Command{
+		Verb: schemachange.VerbSubmit, ID: cmp.Or(r.ID, uuid.NewString()), Options: schemachange.Options{Queue: r.Queue, Deadline: r.Deadline},
+		Person: r.Person, Label: cmp.Or(r.Label, f.name), Class: change.Class(cmp.Or(r.Class, Queueable)), Request: r.Locks,
 		Function: change.Function{Name: f.name, TaskQueue: f.taskQueue, Argument: encoded}, Database: r.Database,
 	}))
 }
 
-// Accept puts an offered change in line.
+// Accept puts an offered change in the queue.
 func Accept(ctx context.Context, c client.Client, id string) (Change, error) {
-	return outcome(send(ctx, c, change.Command{Verb: change.VerbAccept, ID: id}))
+	return outcome(send(ctx, c, schemachange.Command{Verb: schemachange.VerbAccept, ID: id}))
 }
 
 // Decline turns an offer down. A change that was already accepted stays queued.
 func Decline(ctx context.Context, c client.Client, id string) (Change, error) {
-	reply, err := send(ctx, c, change.Command{Verb: change.VerbDecline, ID: id})
+	reply, err := send(ctx, c, schemachange.Command{Verb: schemachange.VerbDecline, ID: id})
 	return view(reply), err
 }
 
 // Cancel ends a change that has not started.
 func Cancel(ctx context.Context, c client.Client, id string) (Change, error) {
-	reply, err := send(ctx, c, change.Command{Verb: change.VerbCancel, ID: id})
+	reply, err := send(ctx, c, schemachange.Command{Verb: schemachange.VerbCancel, ID: id})
 	return view(reply), err
 }
 
 // Get returns a change as it stands.
 func Get(ctx context.Context, c client.Client, id string) (Change, error) {
-	reply, err := send(ctx, c, change.Command{Verb: change.VerbShow, ID: id})
+	reply, err := send(ctx, c, schemachange.Command{Verb: schemachange.VerbShow, ID: id})
 	return view(reply), err
 }
 
 // Wait returns when a change has ended or is offered. One that ended without being applied is an error.
 func Wait(ctx context.Context, c client.Client, id string) (Change, error) {
 	for {
-		reply, err := send(ctx, c, change.Command{Verb: change.VerbWait, ID: id})
+		reply, err := send(ctx, c, schemachange.Command{Verb: schemachange.VerbWait, ID: id})
 		if err != nil || reply.Status.Ended() || reply.Status == change.Offered {
 			return outcome(reply, err)
 		}
 	}
 }
 
-func send(ctx context.Context, c client.Client, command change.Command) (change.Change, error) {
+func send(ctx context.Context, c client.Client, command schemachange.Command) (change.Change, error) {
 	// A change of which only the id is known may still have been made.
 	unknown := change.Change{ID: command.ID}
 	run, err := c.ExecuteWorkflow(ctx, client.StartWorkflowOptions{
-		ID: "tablelock/change-command/" + uuid.NewString(), TaskQueue: wire.TaskQueue, WorkflowExecutionTimeout: time.Hour,
-	}, change.CommandWorkflow, command)
+		ID: "tablelock/change-command/" + uuid.NewString(), TaskQueue: contract.TaskQueue, WorkflowExecutionTimeout: time.Hour,
+	}, schemachange.CommandWorkflow, command)
 	if err != nil {
 		return unknown, err
 	}
-	var reply change.Reply
+	var reply schemachange.Reply
 	if err := run.Get(ctx, &reply); err != nil {
 		return unknown, err
 	}

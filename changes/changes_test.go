@@ -16,12 +16,12 @@ import (
 
 	"github.com/tablelock/tablelock/activities"
 	"github.com/tablelock/tablelock/changes"
-	"github.com/tablelock/tablelock/internal/auth"
-	"github.com/tablelock/tablelock/internal/change"
 	"github.com/tablelock/tablelock/internal/config"
-	"github.com/tablelock/tablelock/internal/teststack"
-	"github.com/tablelock/tablelock/internal/turn/turntest"
+	"github.com/tablelock/tablelock/internal/model/access"
+	"github.com/tablelock/tablelock/internal/schemachange"
 	"github.com/tablelock/tablelock/lockengine"
+	"github.com/tablelock/tablelock/test/kit/changetest"
+	"github.com/tablelock/tablelock/test/kit/teststack"
 )
 
 func TestMain(m *testing.M) { teststack.Main(m) }
@@ -32,9 +32,9 @@ var add = changes.Define("add", "etl", func(ctx context.Context, lease *activiti
 
 func TestFunctionRunsAsAChangeOfEachClass(t *testing.T) {
 	t.Parallel()
-	s := turntest.Start(t, nil)
+	s := changetest.Start(t, nil)
 	s.Worker(func(w worker.Worker) { add.Register(w) })
-	ctx, temporal, both := turntest.Context(t), s.Env.Temporal, lockengine.SchemaChange("t", "u")
+	ctx, temporal, both := changetest.Context(t), s.Env.Temporal, lockengine.SchemaChange("t", "u")
 
 	c, err := add.Submit(ctx, temporal, changes.Request{Locks: both, Class: changes.TryOnce}, 1)
 	require.NoError(t, err)
@@ -64,8 +64,8 @@ func TestFunctionRunsAsAChangeOfEachClass(t *testing.T) {
 	assert.Equal(t, changes.Applied, c.Status)
 	assert.Equal(t, 33, s.Sum())
 
-	s.Record("function", change.WorkflowPrefix+"queueable")
-	commands, err := temporal.ListWorkflow(ctx, &workflowservice.ListWorkflowExecutionsRequest{Query: "WorkflowType = '" + change.CommandWorkflow + "'"})
+	s.Record("function", schemachange.WorkflowPrefix+"queueable")
+	commands, err := temporal.ListWorkflow(ctx, &workflowservice.ListWorkflowExecutionsRequest{Query: "WorkflowType = '" + schemachange.CommandWorkflow + "'"})
 	require.NoError(t, err)
 	for _, command := range commands.GetExecutions() {
 		s.Record("command", command.GetExecution().GetWorkflowId())
@@ -74,7 +74,7 @@ func TestFunctionRunsAsAChangeOfEachClass(t *testing.T) {
 
 func TestFunctionRunsAtMostOnceAndOnlyWithTheRights(t *testing.T) {
 	t.Parallel()
-	s := turntest.Start(t, nil)
+	s := changetest.Start(t, nil)
 	var calls atomic.Int32
 	bad := changes.Define("bad", "etl", func(_ context.Context, _ *activities.Lease, panics bool) error {
 		if calls.Add(1); panics {
@@ -83,7 +83,7 @@ func TestFunctionRunsAtMostOnceAndOnlyWithTheRights(t *testing.T) {
 		return errors.New("no good")
 	})
 	s.Worker(func(w worker.Worker) { bad.Register(w) })
-	ctx, temporal, locks := turntest.Context(t), s.Env.Temporal, lockengine.SchemaChange("t")
+	ctx, temporal, locks := changetest.Context(t), s.Env.Temporal, lockengine.SchemaChange("t")
 	for _, panics := range []bool{false, true, true} {
 		c, err := bad.Submit(ctx, temporal, changes.Request{ID: fmt.Sprint(panics), Locks: locks}, panics)
 		require.ErrorContains(t, err, "no good")
@@ -93,11 +93,11 @@ func TestFunctionRunsAtMostOnceAndOnlyWithTheRights(t *testing.T) {
 	_, err := bad.Submit(ctx, temporal, changes.Request{Locks: lockengine.Fact("t")}, false)
 	require.ErrorIs(t, err, lockengine.Invalid)
 
-	editor := s.Person("editor@example.com", auth.EditWarehouse)
+	editor := s.Person("editor@example.com", access.EditWarehouse)
 	release := s.Hold("nightly", lockengine.Fact("t"))
 	c, err := bad.Submit(ctx, temporal, changes.Request{Locks: locks, Person: editor.Email, Queue: true}, false)
 	require.NoError(t, err)
-	_, err = s.Ops.Directory.SetRoles(ctx, s.Admin, editor.Email, nil)
+	_, err = s.Service.Directory.SetRoles(ctx, s.Admin, editor.Email, nil)
 	require.NoError(t, err)
 	release()
 	_, err = changes.Wait(ctx, temporal, c.ID)
@@ -107,8 +107,8 @@ func TestFunctionRunsAtMostOnceAndOnlyWithTheRights(t *testing.T) {
 
 func TestFunctionWithoutAWorkerFails(t *testing.T) {
 	t.Parallel()
-	s := turntest.Start(t, func(c *config.Config) { c.Timing.StaleAfter = 3 * time.Second })
-	c, err := add.Submit(turntest.Context(t), s.Env.Temporal, changes.Request{Locks: lockengine.SchemaChange("t")}, 1)
+	s := changetest.Start(t, func(c *config.Config) { c.Timing.StaleAfter = 3 * time.Second })
+	c, err := add.Submit(changetest.Context(t), s.Env.Temporal, changes.Request{Locks: lockengine.SchemaChange("t")}, 1)
 	require.ErrorContains(t, err, "no worker on the task queue etl")
 	assert.Equal(t, changes.Failed, c.Status)
 }
@@ -116,23 +116,23 @@ func TestFunctionWithoutAWorkerFails(t *testing.T) {
 func TestRecordedHistoriesReplay(t *testing.T) {
 	t.Parallel()
 	replayer := worker.NewWorkflowReplayer()
-	change.RegisterWorkflows(replayer)
-	turntest.Replay(t, replayer, "function", "command")
+	schemachange.RegisterWorkflows(replayer)
+	changetest.Replay(t, replayer, "function", "command")
 }
 
 func TestImportLinksNoServer(t *testing.T) {
 	t.Parallel()
 	linked, err := exec.CommandContext(t.Context(), "go", "list", "-deps", ".").Output()
 	require.NoError(t, err)
-	assert.Contains(t, string(linked), "tablelock/internal/change\n")
-	assert.NotRegexp(t, `tablelock/(api|internal/(cli|devstack|server))\b`, string(linked))
+	assert.Contains(t, string(linked), "tablelock/internal/schemachange\n")
+	assert.NotRegexp(t, `tablelock/(api|internal/(cli|dev|server))\b`, string(linked))
 }
 
 func TestAFunctionWorksInTheDatabaseThatWasLocked(t *testing.T) {
 	t.Parallel()
-	s, other := turntest.Start(t, nil), teststack.NewClickHouse(t)
-	turntest.Tables(t, other)
-	ctx, temporal, request := turntest.Context(t), s.Env.Temporal, changes.Request{Locks: lockengine.SchemaChange("t"), Queue: true}
+	s, other := changetest.Start(t, nil), teststack.NewClickHouse(t)
+	changetest.Tables(t, other)
+	ctx, temporal, request := changetest.Context(t), s.Env.Temporal, changes.Request{Locks: lockengine.SchemaChange("t"), Queue: true}
 	servers := s.Env.Database
 	s.Env.ClickHouseURL = other.ClickHouseURL
 	s.Worker(func(w worker.Worker) { add.Register(w) })

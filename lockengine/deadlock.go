@@ -7,10 +7,10 @@ import (
 	"strings"
 )
 
-// Remedy breaks one cycle of waits: by a move on a line, or else by failing a
+// Remedy breaks one cycle of waits: by a move on a queue, or else by failing a
 // nested request.
 type Remedy struct {
-	Line LineKey
+	Line QueueKey
 	// Move is nil when Lease must fail. Its yields have no tickets yet.
 	Move  *Move
 	Lease string
@@ -24,22 +24,22 @@ type Nested struct {
 	Claims []Claim
 }
 
-// Untangle returns a remedy for one cycle of waits among the lines, or nil if
+// Untangle returns a remedy for one cycle of waits among the queues, or nil if
 // there is no cycle. Apply it and call again. Each entry's status must be
-// current, and requests are in the order of asking.
-func Untangle(lines []*Line, requests []Nested) *Remedy {
-	g := newWaitGraph(lines)
+// current, and requests are oldest first.
+func Untangle(queues []*Queue, requests []Nested) *Remedy {
+	g := newWaitGraph(queues)
 	var nested []*node
 	for _, r := range slices.Backward(requests) {
 		if n := g.nodes[r.Lease]; n != nil && n.entry != nil {
-			n.later = slices.DeleteFunc(slices.Clone(r.Claims), func(c Claim) bool { return c.Line <= n.line.Key })
+			n.later = slices.DeleteFunc(slices.Clone(r.Claims), func(c Claim) bool { return c.Line <= n.queue.Key })
 			nested = append(nested, n)
 		}
 	}
 	// Newest first, so the first request found on a cycle is its newest.
 	for _, n := range nested {
 		if cycle := g.path(n, n, true); cycle != nil {
-			return &Remedy{Line: n.line.Key, Lease: n.lease, Failure: deadlockError(cycle)}
+			return &Remedy{Line: n.queue.Key, Lease: n.lease, Failure: deadlockError(cycle)}
 		}
 	}
 	// Every other cycle has a nested request that waits for a mere waiter. Prefer
@@ -50,9 +50,9 @@ func Untangle(lines []*Line, requests []Nested) *Remedy {
 		move, frees := g.moveFor(n)
 		switch {
 		case move != nil && frees:
-			return &Remedy{Line: n.line.Key, Lease: n.lease, Move: move}
+			return &Remedy{Line: n.queue.Key, Lease: n.lease, Move: move}
 		case move != nil && fallback == nil:
-			fallback = &Remedy{Line: n.line.Key, Lease: n.lease, Move: move}
+			fallback = &Remedy{Line: n.queue.Key, Lease: n.lease, Move: move}
 		}
 	}
 	return fallback
@@ -64,20 +64,20 @@ type node struct {
 	phase Phase
 	// children are the leases nested in this one, at any depth.
 	children []*node
-	// line, entry and ahead are set while it waits in a line.
-	line  *Line
+	// queue, entry and ahead are set while it waits in a queue.
+	queue *Queue
 	entry *Entry
 	ahead []*Entry
-	// later are a nested request's claims on the lines that it has not reached.
+	// later are a nested request's claims on the queues that it has not reached.
 	later []Claim
 }
 
 // edge says that from cannot finish before to does.
 type edge struct {
 	from, to *node
-	// blocker is to's entry in line, where from wants these parts. It is nil from a parent to its child.
+	// blocker is to's entry in the queue, where from wants these parts. It is nil from a parent to its child.
 	blocker *Entry
-	line    LineKey
+	queue   QueueKey
 	wants   []Part
 	part    Part
 }
@@ -86,12 +86,12 @@ type edge struct {
 func (e edge) hard() bool { return e.blocker == nil || e.to.phase != PhaseWaiting }
 
 type waitGraph struct {
-	nodes map[string]*node
-	lines map[LineKey]*Line
+	nodes  map[string]*node
+	queues map[QueueKey]*Queue
 }
 
-func newWaitGraph(lines []*Line) *waitGraph {
-	g := &waitGraph{nodes: make(map[string]*node), lines: make(map[LineKey]*Line)}
+func newWaitGraph(queues []*Queue) *waitGraph {
+	g := &waitGraph{nodes: make(map[string]*node), queues: make(map[QueueKey]*Queue)}
 	get := func(lease string) *node {
 		if g.nodes[lease] == nil {
 			g.nodes[lease] = &node{lease: lease}
@@ -99,13 +99,13 @@ func newWaitGraph(lines []*Line) *waitGraph {
 		return g.nodes[lease]
 	}
 	linked := make(map[string]bool)
-	for _, l := range lines {
-		g.lines[l.Key] = l
+	for _, l := range queues {
+		g.queues[l.Key] = l
 		for i, e := range slices.Concat(l.Waiters, l.Holders) {
 			n := get(e.Lease)
 			n.phase = e.Status.Phase
 			if i < len(l.Waiters) {
-				n.line, n.entry, n.ahead = l, e, l.Waiters[:i]
+				n.queue, n.entry, n.ahead = l, e, l.Waiters[:i]
 			}
 			if !linked[e.Lease] {
 				linked[e.Lease] = true
@@ -125,18 +125,18 @@ func (g *waitGraph) edges(n *node) []edge {
 		edges = append(edges, edge{from: n, to: child})
 	}
 	if n.entry != nil {
-		for b, part := range n.line.blockers(n.entry, n.ahead) {
-			edges = append(edges, edge{from: n, to: g.nodes[b.Lease], blocker: b, line: n.line.Key, wants: n.entry.Parts, part: part})
+		for b, part := range n.queue.blockers(n.entry, n.ahead) {
+			edges = append(edges, edge{from: n, to: g.nodes[b.Lease], blocker: b, queue: n.queue.Key, wants: n.entry.Parts, part: part})
 		}
 	}
 	// Holders of its later tables count too. Say one holder's child needs a and b,
 	// another's needs a and c, and each parent holds the other child's second table.
 	// Seeing only a, the two children would take it from each other for ever.
 	for _, claim := range n.later {
-		if line := g.lines[claim.Line]; line != nil {
-			for b, part := range line.blockers(&Entry{Ancestors: n.entry.Ancestors, Parts: claim.Parts}, nil) {
+		if queue := g.queues[claim.Line]; queue != nil {
+			for b, part := range queue.blockers(&Entry{Ancestors: n.entry.Ancestors, Parts: claim.Parts}, nil) {
 				if b.Status.Phase != PhaseWaiting {
-					edges = append(edges, edge{from: n, to: g.nodes[b.Lease], blocker: b, line: claim.Line, wants: claim.Parts, part: part})
+					edges = append(edges, edge{from: n, to: g.nodes[b.Lease], blocker: b, queue: claim.Line, wants: claim.Parts, part: part})
 				}
 			}
 		}
@@ -225,10 +225,10 @@ func deadlockError(cycle []edge) *Error {
 			continue
 		}
 		waits = append(waits, fmt.Sprintf("%s waits for %s on %s, which %s holds in mode %s",
-			e.from.entry.Who, strongest(e.wants), e.line.describe(e.part), e.blocker.Who, strongest(e.blocker.Parts)))
+			e.from.entry.Who, strongest(e.wants), e.queue.describe(e.part), e.blocker.Who, strongest(e.blocker.Parts)))
 	}
 	err := Errorf(Deadlock, "deadlock: %s. Ask for all of these tables in one request instead", strings.Join(waits, "; "))
-	err.Table = cycle[0].line.Table()
+	err.Table = cycle[0].queue.Table()
 	return err
 }
 

@@ -24,18 +24,18 @@
 //
 // # Who goes next
 //
-// Each table, and each transformation's scratch tables, has a [Line].
+// Each table, and each transformation's scratch tables, has a [Queue].
 //
 //  1. A request is granted when it conflicts with no holder and no earlier
 //     waiter. So nothing overtakes what it conflicts with, and nothing waits for
 //     what it does not: a schema change is not starved by later loads, and a
 //     waiter for one source does not delay another.
-//  2. A request for several tables joins their lines one at a time, in the order
+//  2. A request for several tables joins their queues one at a time, in the order
 //     of [Claims]. If A wants x then y, and B wants y then x, both go to x first,
 //     so neither can hold what the other needs next.
 //  3. A request that tries once is refused instead of waiting, and so is a second
 //     test of one transformation.
-//  4. Every grant on a line takes the next token.
+//  4. Every grant on a queue takes the next token.
 //  5. Operations are numbered, and one that was already applied is skipped. The
 //     engine has no timeouts: giving up and takeover arrive as releases.
 //

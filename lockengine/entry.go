@@ -31,7 +31,7 @@ type Who struct {
 	Maintenance bool `json:"maintenance,omitempty"`
 }
 
-// Phase is how far a whole request has come, which one line cannot know: a
+// Phase is how far a whole request has come, which one queue cannot know: a
 // request may hold this table and still wait for the next.
 type Phase string
 
@@ -42,7 +42,7 @@ const (
 	PhaseReleasing Phase = "releasing"
 )
 
-// Status is what a line has been told about a request. It shapes reasons and
+// Status is what a queue has been told about a request. It shapes reasons and
 // deadlock detection, and never a grant.
 type Status struct {
 	Phase Phase `json:"phase,omitempty"`
@@ -54,7 +54,7 @@ type Status struct {
 	Note string `json:"note,omitempty"`
 }
 
-// Entry is one request's place in one line.
+// Entry is one request in one queue.
 type Entry struct {
 	Lease string `json:"lease"`
 	// Ticket tells this wait from the lease's earlier ones, so that a grant that
@@ -66,9 +66,9 @@ type Entry struct {
 	TryOnce   bool     `json:"try_once,omitempty"`
 	Who       Who      `json:"who"`
 	Status    Status   `json:"status,omitzero"`
-	// Rank orders the waiters. The line sets it.
+	// Rank orders the waiters. The queue sets it.
 	Rank uint64 `json:"rank,omitempty"`
-	// Token is zero until the line grants the entry.
+	// Token is zero until the queue grants the entry.
 	Token uint64 `json:"token,omitempty"`
 }
 

@@ -18,7 +18,7 @@ const (
 	Deadlock          Code = "deadlock"           // the request closed a cycle of waits
 	Aborted           Code = "aborted"            // a person aborted the holder
 	LeaseLost         Code = "lease_lost"         // the holder could not renew, or was taken over
-	Expired           Code = "expired"            // the waiter stopped renewing and left the line
+	Expired           Code = "expired"            // the waiter stopped renewing and left the queue
 	Interrupted       Code = "interrupted"        // the process died and the work must not run again
 	Cancelled         Code = "cancelled"          // the request or its job was cancelled
 	HolderAlive       Code = "holder_alive"       // Release now: the holder still reports

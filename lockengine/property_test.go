@@ -69,19 +69,19 @@ var requests = rapid.Custom(func(t *rapid.T) Request {
 // checked returns a world that checks the invariants around every operation.
 func checked(t require.TestingT) *world {
 	w := newWorld()
-	var twin Line
+	var twin Queue
 	var waitersBefore []*Entry
-	w.before = func(l *Line, _ Op) {
+	w.before = func(l *Queue, _ Op) {
 		data, err := json.Marshal(l)
 		require.NoError(t, err)
 		require.LessOrEqual(t, len(data), l.size()+100, "the size bound is too low")
-		twin = Line{}
+		twin = Queue{}
 		require.NoError(t, json.Unmarshal(data, &twin))
 		waitersBefore = slices.Clone(l.Waiters)
 	}
-	w.observe = func(l *Line, op Op, events []Event) {
+	w.observe = func(l *Queue, op Op, events []Event) {
 		token := twin.Token
-		require.Equal(t, events, twin.Apply(op), "a line that was stored and loaded decides differently")
+		require.Equal(t, events, twin.Apply(op), "a queue that was stored and loaded decides differently")
 		require.Empty(t, l.Apply(op), "a duplicate had an effect")
 		for i, a := range l.Holders {
 			for _, b := range l.Holders[:i] {
@@ -156,7 +156,7 @@ func isDoomed(w *world, name string) bool {
 		}
 		return !slices.ContainsFunc(l.claims, func(c Claim) bool {
 			e := &Entry{Lease: l.name, Ancestors: l.ancestors, Parts: c.Parts}
-			return w.lines[c.Line] != nil && slices.ContainsFunc(w.lines[c.Line].Holders, func(h *Entry) bool {
+			return w.queues[c.Line] != nil && slices.ContainsFunc(w.queues[c.Line].Holders, func(h *Entry) bool {
 				return w.leases[h.Lease].held && !finished[h.Lease] && collide(e, h) && !related(e, h)
 			})
 		})
@@ -177,7 +177,7 @@ func drain(t *rapid.T, w *world) (failed int) {
 		require.NotEmpty(t, free, "everyone waits, and no deadlock was found")
 		w.release(rapid.SampledFrom(free).Draw(t, "finishes").name)
 	}
-	for _, l := range w.lines {
+	for _, l := range w.queues {
 		require.Empty(t, slices.Concat(l.Holders, l.Waiters))
 		require.Zero(t, l.size())
 	}
@@ -210,8 +210,8 @@ func TestEveryPairOfKindsConflictsAsItsCellsDo(t *testing.T) {
 			w := checked(t)
 			require.NoError(t, w.ask("a", Request{Locks: []Lock{a}}, "", Who{}))
 			require.NoError(t, w.ask("b", Request{Locks: []Lock{b}}, "", Who{}))
-			line := w.sortedLines()[0]
-			require.Equal(t, collide(line.find("a"), line.find("b")), !w.leases["b"].held, "%v and %v", a, b)
+			queue := w.sortedLines()[0]
+			require.Equal(t, collide(queue.find("a"), queue.find("b")), !w.leases["b"].held, "%v and %v", a, b)
 		}
 	}
 }
@@ -220,9 +220,9 @@ func TestNoOperationPanics(t *testing.T) {
 	name := rapid.SampledFrom([]string{"", "a", "b", "c"})
 	names := rapid.SliceOfN(name, 0, 3)
 	rapid.Check(t, func(t *rapid.T) {
-		line := Line{Key: rapid.SampledFrom([]LineKey{"", "table/db.t", "scratch/x"}).Draw(t, "key")}
+		queue := Queue{Key: rapid.SampledFrom([]QueueKey{"", "table/db.t", "scratch/x"}).Draw(t, "key")}
 		for range 30 {
-			op := Op{Seq: rapid.Uint64Range(0, line.Version+2).Draw(t, "seq")}
+			op := Op{Seq: rapid.Uint64Range(0, queue.Version+2).Draw(t, "seq")}
 			switch lease := name.Draw(t, "lease"); rapid.IntRange(0, 3).Draw(t, "op") {
 			case 0:
 				op.Acquire = &Entry{Lease: lease, Ancestors: names.Draw(t, "ancestors"), Token: 9, Parts: rapid.SliceOfN(rapid.Custom(func(t *rapid.T) Part {
@@ -233,23 +233,23 @@ func TestNoOperationPanics(t *testing.T) {
 			case 2:
 				op.Move = &Move{Lease: lease, Past: names.Draw(t, "past"), Yield: []Yield{{Lease: name.Draw(t, "yield")}, {Lease: name.Draw(t, "yield")}}}
 			}
-			line.Apply(op)
-			require.LessOrEqual(t, len(line.Holders)+len(line.Waiters), 3, "a lease is in the line twice")
+			queue.Apply(op)
+			require.LessOrEqual(t, len(queue.Holders)+len(queue.Waiters), 3, "a lease is in the queue twice")
 		}
 	})
 }
 
 func TestAFullLineRefusesAndStaysWithinOnePayload(t *testing.T) {
-	line := Line{Key: "table/db.t"}
+	queue := Queue{Key: "table/db.t"}
 	job := string(slices.Repeat([]byte("<"), MaxNameBytes))
 	var refusal *Error
 	for i := 0; refusal == nil; i++ {
 		require.Less(t, i, 10_000)
 		entry := &Entry{Lease: fmt.Sprint(i), Parts: []Part{{Mode: Exclusive}}, Who: Who{Job: job}}
-		refusal = line.Apply(Op{Seq: line.Version + 1, Acquire: entry})[0].Refusal
+		refusal = queue.Apply(Op{Seq: queue.Version + 1, Acquire: entry})[0].Refusal
 	}
 	require.ErrorIs(t, refusal, Busy)
-	data, err := json.Marshal(line)
+	data, err := json.Marshal(queue)
 	require.NoError(t, err)
 	require.Less(t, len(data), 2<<20-150_000)
 }

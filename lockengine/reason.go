@@ -31,14 +31,14 @@ type Reason struct {
 	Lease string `json:"lease,omitempty"`
 }
 
-// Preview says why e would wait if it joined the line now, or nil if it would not.
-func (l *Line) Preview(e *Entry) *Reason { return l.reason(e, l.Waiters) }
+// Preview says why e would wait if it joined the queue now, or nil if it would not.
+func (l *Queue) Preview(e *Entry) *Reason { return l.reason(e, l.Waiters) }
 
 // Reason says why the waiter at index i waits, or nil if nothing is in its way.
-func (l *Line) Reason(i int) *Reason { return l.reason(l.Waiters[i], l.Waiters[:i]) }
+func (l *Queue) Reason(i int) *Reason { return l.reason(l.Waiters[i], l.Waiters[:i]) }
 
 // HoldersInWay returns the leases that hold what the waiter at index i needs.
-func (l *Line) HoldersInWay(i int) []string {
+func (l *Queue) HoldersInWay(i int) []string {
 	var leases []string
 	for h := range l.blockers(l.Waiters[i], nil) {
 		leases = append(leases, h.Lease)
@@ -48,7 +48,7 @@ func (l *Line) HoldersInWay(i int) []string {
 
 // reason names the blocker that an operator should look at first: one at work,
 // else one that is ending, else the first of those that are themselves waiting.
-func (l *Line) reason(e *Entry, ahead []*Entry) *Reason {
+func (l *Queue) reason(e *Entry, ahead []*Entry) *Reason {
 	var chosen *Entry
 	var at Part
 	for b, part := range l.blockers(e, ahead) {
@@ -72,9 +72,9 @@ func explain(resource string, blocker *Entry) (ReasonCode, string) {
 	case blocker.Status.Phase == PhaseReleasing:
 		return Releasing, fmt.Sprintf("%s: %s has ended, but its ClickHouse work is still ending", resource, who)
 	case blocker.Status.Phase == PhaseWaiting && who.Class == ClassChange:
-		return BehindChange, fmt.Sprintf("%s: %s is ahead in line", resource, who)
+		return BehindChange, fmt.Sprintf("%s: %s is ahead in the queue", resource, who)
 	case blocker.Status.Phase == PhaseWaiting:
-		return BehindStep, fmt.Sprintf("%s: %s is ahead in line", resource, who)
+		return BehindStep, fmt.Sprintf("%s: %s is ahead in the queue", resource, who)
 	}
 	code := HeldByStep
 	switch who.Class {
@@ -123,7 +123,7 @@ func (w Who) String() string {
 	return s
 }
 
-// BusyError is the error of a request that gave up on a line for that reason.
-func BusyError(line LineKey, reason *Reason) *Error {
-	return &Error{Code: Busy, Message: "busy: " + reason.Message, Table: line.Table(), Reason: reason}
+// BusyError is the error of a request that gave up on a queue for that reason.
+func BusyError(queue QueueKey, reason *Reason) *Error {
+	return &Error{Code: Busy, Message: "busy: " + reason.Message, Table: queue.Table(), Reason: reason}
 }

@@ -64,44 +64,44 @@ type Resource struct {
 	Via string `json:"via,omitempty"`
 }
 
-// Line returns the line in which the resource is waited for.
-func (r Resource) Line() LineKey {
+// Queue returns the queue in which the resource is waited for.
+func (r Resource) Queue() QueueKey {
 	if r.Scratch != "" {
-		return LineKey(scratchPrefix + r.Scratch)
+		return QueueKey(scratchPrefix + r.Scratch)
 	}
-	return LineKey(tablePrefix + r.Table)
+	return QueueKey(tablePrefix + r.Table)
 }
 
 // String names the resource without its mode.
-func (r Resource) String() string { return r.Line().describe(r.Part) }
+func (r Resource) String() string { return r.Queue().describe(r.Part) }
 
-// LineKey names a line: "table/" and a canonical table name, or "scratch/" and
-// a transformation. Scratch lines sort first, so that a second test is refused
+// QueueKey names a queue: "table/" and a canonical table name, or "scratch/" and
+// a transformation. Scratch queues sort first, so that a second test is refused
 // before it waits for anything.
-type LineKey string
+type QueueKey string
 
 const (
 	tablePrefix   = "table/"
 	scratchPrefix = "scratch/"
 )
 
-// Table returns the line's table, or "" for a scratch line.
-func (k LineKey) Table() string { return k.after(tablePrefix) }
+// Table returns the queue's table, or "" for a scratch queue.
+func (k QueueKey) Table() string { return k.after(tablePrefix) }
 
-// Scratch returns the line's transformation, or "" for a table's line.
-func (k LineKey) Scratch() string { return k.after(scratchPrefix) }
+// Scratch returns the queue's transformation, or "" for a table's queue.
+func (k QueueKey) Scratch() string { return k.after(scratchPrefix) }
 
-func (k LineKey) after(prefix string) string {
+func (k QueueKey) after(prefix string) string {
 	if name, ok := strings.CutPrefix(string(k), prefix); ok {
 		return name
 	}
 	return ""
 }
 
-// String names what the line is for.
-func (k LineKey) String() string { return k.describe(Part{}) }
+// String names what the queue is for.
+func (k QueueKey) String() string { return k.describe(Part{}) }
 
-func (k LineKey) describe(p Part) string {
+func (k QueueKey) describe(p Part) string {
 	switch {
 	case k.Scratch() != "":
 		return "the scratch tables of " + k.Scratch()
@@ -210,31 +210,31 @@ func (l Lock) On(table Table) []Resource {
 	}
 }
 
-// Normalize sorts resources by line, drops those that add nothing to another,
+// Normalize sorts resources by queue, drops those that add nothing to another,
 // and checks the limit on tables. Of two equal ones the earlier stays.
 func Normalize(resources []Resource) ([]Resource, error) {
 	sorted := slices.Clone(resources)
-	slices.SortStableFunc(sorted, func(a, b Resource) int { return cmp.Compare(a.Line(), b.Line()) })
+	slices.SortStableFunc(sorted, func(a, b Resource) int { return cmp.Compare(a.Queue(), b.Queue()) })
 	var kept []Resource
-	lines, start := 0, 0
+	queues, start := 0, 0
 	for i, r := range sorted {
-		if i == 0 || r.Line() != sorted[i-1].Line() {
-			lines, start = lines+1, len(kept)
+		if i == 0 || r.Queue() != sorted[i-1].Queue() {
+			queues, start = queues+1, len(kept)
 		}
 		if !slices.ContainsFunc(kept[start:], func(k Resource) bool { return k.subsumes(r) }) {
 			kept = append(kept[:start+len(slices.DeleteFunc(kept[start:], r.subsumes))], r)
 		}
 		if len(kept)-start > MaxParts {
-			return nil, Errorf(Invalid, "the request locks more than %d sources and histories of %s; lock the whole table instead", MaxParts, r.Line())
+			return nil, Errorf(Invalid, "the request locks more than %d sources and histories of %s; lock the whole table instead", MaxParts, r.Queue())
 		}
 	}
-	if lines > MaxTables {
-		return nil, Errorf(Invalid, "the request locks %d tables; the limit is %d", lines, MaxTables)
+	if queues > MaxTables {
+		return nil, Errorf(Invalid, "the request locks %d tables; the limit is %d", queues, MaxTables)
 	}
 	return kept, nil
 }
 
-// subsumes is covers for two resources on one line. The kind has effects of its
+// subsumes is covers for two resources on one queue. The kind has effects of its
 // own: a schema change waits for unowned mutations, and only a read may leave
 // without waiting for mutations. Neither may be lost by merging.
 func (r Resource) subsumes(o Resource) bool {
@@ -245,29 +245,29 @@ func (r Resource) subsumes(o Resource) bool {
 
 // Covered reports whether holding have already excludes everything that want would.
 func Covered(have, want []Resource) bool {
-	parts := make(map[LineKey][]Part)
+	parts := make(map[QueueKey][]Part)
 	for _, r := range have {
-		parts[r.Line()] = append(parts[r.Line()], r.Part)
+		parts[r.Queue()] = append(parts[r.Queue()], r.Part)
 	}
-	return !slices.ContainsFunc(want, func(r Resource) bool { return !anyCovers(parts[r.Line()], r.Part) })
+	return !slices.ContainsFunc(want, func(r Resource) bool { return !anyCovers(parts[r.Queue()], r.Part) })
 }
 
 func anyCovers(parts []Part, q Part) bool {
 	return slices.ContainsFunc(parts, func(p Part) bool { return p.covers(q) })
 }
 
-// Claim is what one request needs from one line.
+// Claim is what one request needs from one queue.
 type Claim struct {
-	Line  LineKey `json:"line"`
-	Parts []Part  `json:"parts"`
+	Line  QueueKey `json:"line"`
+	Parts []Part   `json:"parts"`
 }
 
-// Claims groups normalized resources by line, in the order in which the lines must be joined.
+// Claims groups normalized resources by queue, in the order in which the queues must be joined.
 func Claims(resources []Resource) []Claim {
 	var claims []Claim
 	for _, r := range resources {
-		if len(claims) == 0 || claims[len(claims)-1].Line != r.Line() {
-			claims = append(claims, Claim{Line: r.Line()})
+		if len(claims) == 0 || claims[len(claims)-1].Line != r.Queue() {
+			claims = append(claims, Claim{Line: r.Queue()})
 		}
 		last := &claims[len(claims)-1]
 		last.Parts = append(last.Parts, r.Part)

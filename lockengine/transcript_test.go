@@ -11,19 +11,19 @@ import (
 
 // TestTranscripts runs the scripts in testdata. Rewrite their results with -rewrite.
 //
-// Each input line of a "run" is one of:
+// Each input queue of a "run" is one of:
 //
 //	NAME asks KIND:TABLE[:SOURCE]... [once] [in PARENT]
 //	NAME releases      (or withdraws; they are the same operation)
 //	NAME ends          (it is Releasing)
 //	untangle           (apply remedies until no cycle is left)
 //
-// The result lists the grants and refusals, and then each line that is not empty.
+// The result lists the grants and refusals, and then each queue that is not empty.
 func TestTranscripts(t *testing.T) {
 	datadriven.Walk(t, "testdata", func(t *testing.T, path string) {
 		w := newWorld()
 		var out strings.Builder
-		w.observe = func(l *Line, _ Op, events []Event) {
+		w.observe = func(l *Queue, _ Op, events []Event) {
 			for _, e := range events {
 				switch e.Kind {
 				case Granted:
@@ -83,7 +83,7 @@ func runCommand(t *testing.T, w *world, words []string, out *strings.Builder) {
 	}
 }
 
-func printLine(out *strings.Builder, l *Line) {
+func printLine(out *strings.Builder, l *Queue) {
 	if len(l.Holders)+len(l.Waiters) == 0 {
 		return
 	}

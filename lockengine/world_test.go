@@ -5,14 +5,14 @@ import (
 	"slices"
 )
 
-// world drives requests through several lines, as the store does around the engine.
+// world drives requests through several queues, as the store does around the engine.
 type world struct {
-	lines  map[LineKey]*Line
+	queues map[QueueKey]*Queue
 	leases map[string]*lease
 	asked  int
-	// observe sees every operation with its events, and before sees the line ahead of it.
-	before  func(*Line, Op)
-	observe func(*Line, Op, []Event)
+	// observe sees every operation with its events, and before sees the queue ahead of it.
+	before  func(*Queue, Op)
+	observe func(*Queue, Op, []Event)
 }
 
 type lease struct {
@@ -28,17 +28,17 @@ type lease struct {
 
 func newWorld() *world {
 	return &world{
-		lines: make(map[LineKey]*Line), leases: make(map[string]*lease),
-		before: func(*Line, Op) {}, observe: func(*Line, Op, []Event) {},
+		queues: make(map[QueueKey]*Queue), leases: make(map[string]*lease),
+		before: func(*Queue, Op) {}, observe: func(*Queue, Op, []Event) {},
 	}
 }
 
-func (w *world) sortedLines() []*Line {
-	var lines []*Line
-	for _, key := range slices.Sorted(maps.Keys(w.lines)) {
-		lines = append(lines, w.lines[key])
+func (w *world) sortedLines() []*Queue {
+	var queues []*Queue
+	for _, key := range slices.Sorted(maps.Keys(w.queues)) {
+		queues = append(queues, w.queues[key])
 	}
-	return lines
+	return queues
 }
 
 func (w *world) sortedLeases(keep func(*lease) bool) []*lease {
@@ -89,19 +89,19 @@ func (w *world) leave(l *lease, keep int) {
 
 func (w *world) note(l *lease, phase Phase) {
 	for _, claim := range l.claims {
-		w.lines[claim.Line].SetStatus(l.name, Status{Phase: phase})
+		w.queues[claim.Line].SetStatus(l.name, Status{Phase: phase})
 	}
 }
 
-func (w *world) apply(key LineKey, op Op) {
-	if w.lines[key] == nil {
-		w.lines[key] = &Line{Key: key}
+func (w *world) apply(key QueueKey, op Op) {
+	if w.queues[key] == nil {
+		w.queues[key] = &Queue{Key: key}
 	}
-	line := w.lines[key]
-	op.Seq = line.Version + 1
-	w.before(line, op)
-	events := line.Apply(op)
-	w.observe(line, op, events)
+	queue := w.queues[key]
+	op.Seq = queue.Version + 1
+	w.before(queue, op)
+	events := queue.Apply(op)
+	w.observe(queue, op, events)
 	for _, e := range events {
 		switch l := w.leases[e.Entry.Lease]; {
 		case l == nil || l.ticket != e.Entry.Ticket:

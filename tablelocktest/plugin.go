@@ -16,9 +16,9 @@ import (
 	"go.temporal.io/sdk/worker"
 
 	"github.com/tablelock/tablelock/internal/config"
-	"github.com/tablelock/tablelock/internal/locks"
-	"github.com/tablelock/tablelock/internal/steps"
-	"github.com/tablelock/tablelock/internal/store"
+	"github.com/tablelock/tablelock/internal/lease"
+	"github.com/tablelock/tablelock/internal/lease/holder"
+	"github.com/tablelock/tablelock/internal/temporal/plugin"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -32,8 +32,8 @@ type Plugin struct {
 // NewPlugin returns a plugin whose leases hand out conn, which may be a mock, or
 // nil if the test runs no SQL.
 func NewPlugin(conn driver.Conn) *Plugin {
-	f := &fake{conn: conn, leases: make(map[string]*store.Lease), refusals: make(map[string]lockengine.Code)}
-	return &Plugin{Plugin: &steps.Plugin{Locks: f}, fake: f}
+	f := &fake{conn: conn, leases: make(map[string]*lease.Lease), refusals: make(map[string]lockengine.Code)}
+	return &Plugin{Plugin: &plugin.Plugin{Locks: f}, fake: f}
 }
 
 // Refuse fails every later request for the table with that code, such as [lockengine.Busy].
@@ -48,12 +48,12 @@ func (p *Plugin) Refuse(table string, code lockengine.Code) {
 
 // Granted returns the requests granted so far, in order.
 func (p *Plugin) Granted() []lockengine.Request {
-	return p.fake.requests(func(*store.Lease) bool { return true })
+	return p.fake.requests(func(*lease.Lease) bool { return true })
 }
 
 // Held returns the requests that are granted and not yet released.
 func (p *Plugin) Held() []lockengine.Request {
-	return p.fake.requests(func(l *store.Lease) bool { return l.State == store.Held })
+	return p.fake.requests(func(l *lease.Lease) bool { return l.State == lease.Held })
 }
 
 const database = "default"
@@ -63,12 +63,12 @@ type fake struct {
 	conn driver.Conn
 
 	mu       sync.Mutex
-	leases   map[string]*store.Lease
-	granted  []*store.Lease
+	leases   map[string]*lease.Lease
+	granted  []*lease.Lease
 	refusals map[string]lockengine.Code
 }
 
-func (f *fake) requests(keep func(*store.Lease) bool) []lockengine.Request {
+func (f *fake) requests(keep func(*lease.Lease) bool) []lockengine.Request {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	var requests []lockengine.Request
@@ -82,12 +82,12 @@ func (f *fake) requests(keep func(*store.Lease) bool) []lockengine.Request {
 
 func (*fake) Timing() config.Timing { return config.Default().Timing }
 
-func (f *fake) Ask(_ context.Context, a locks.Ask) (*store.Lease, error) {
+func (f *fake) Request(_ context.Context, a holder.Request) (*lease.Lease, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	l := &store.Lease{
-		ID: cmp.Or(a.ID, uuid.NewString()), State: store.Held, IsAttempt: a.Attempt, Request: a.Request, Database: database,
-		Fence: config.FenceSession, Attempt: max(a.Run.ActivityAttempt, 1), Tokens: make(map[lockengine.LineKey]uint64),
+	l := &lease.Lease{
+		ID: cmp.Or(a.ID, uuid.NewString()), State: lease.Held, IsAttempt: a.Attempt, Request: a.Request, Database: database,
+		Fence: config.FenceSession, Attempt: max(a.Run.ActivityAttempt, 1), Tokens: make(map[lockengine.QueueKey]uint64),
 	}
 	if parent := f.leases[a.Parent]; parent != nil {
 		if l.Ancestors = append(slices.Clone(parent.Ancestors), parent.ID); a.Attempt {
@@ -103,7 +103,7 @@ func (f *fake) Ask(_ context.Context, a locks.Ask) (*store.Lease, error) {
 			if code := f.refusals[r.Table]; code != "" {
 				return nil, &lockengine.Error{Code: code, Table: r.Table, Message: string(code) + ": the test refuses " + r.Table}
 			}
-			l.Tokens[r.Line()] = uint64(len(f.granted)) + 1
+			l.Tokens[r.Queue()] = uint64(len(f.granted)) + 1
 		}
 		f.granted = append(f.granted, l)
 	}
@@ -111,7 +111,7 @@ func (f *fake) Ask(_ context.Context, a locks.Ask) (*store.Lease, error) {
 	return new(*l), nil
 }
 
-func (f *fake) Get(_ context.Context, id string) (*store.Lease, error) {
+func (f *fake) Get(_ context.Context, id string) (*lease.Lease, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if l := f.leases[id]; l != nil {
@@ -120,23 +120,23 @@ func (f *fake) Get(_ context.Context, id string) (*store.Lease, error) {
 	return nil, lockengine.Errorf(lockengine.NotFound, "there is no lease %s", id)
 }
 
-func (f *fake) Await(ctx context.Context, id string, _ func(lockengine.Reason)) (*store.Lease, error) {
+func (f *fake) Await(ctx context.Context, id string, _ func(lockengine.Reason)) (*lease.Lease, error) {
 	return f.Get(ctx, id)
 }
 
-func (f *fake) Withdraw(_ context.Context, id string, outcome store.Outcome, _ string) (*store.Lease, error) {
+func (f *fake) Withdraw(_ context.Context, id string, outcome lease.Outcome, _ string) (*lease.Lease, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	l := cmp.Or(f.leases[id], &store.Lease{ID: id})
-	l.State, l.Outcome = store.Ended, outcome
+	l := cmp.Or(f.leases[id], &lease.Lease{ID: id})
+	l.State, l.Outcome = lease.Ended, outcome
 	return new(*l), nil
 }
 
-func (f *fake) Hold(ctx context.Context, a locks.Ask, _ func(lockengine.Reason), work func(context.Context, *locks.Holding) error) error {
-	l, err := f.Ask(ctx, a)
+func (f *fake) Hold(ctx context.Context, a holder.Request, _ func(lockengine.Reason), work func(context.Context, *holder.Holding) error) error {
+	l, err := f.Request(ctx, a)
 	if err != nil {
 		return err
 	}
-	defer func() { _, _ = f.Withdraw(ctx, l.ID, store.Done, "") }()
-	return work(ctx, &locks.Holding{Lease: l, Conn: f.conn})
+	defer func() { _, _ = f.Withdraw(ctx, l.ID, lease.Done, "") }()
+	return work(ctx, &holder.Holding{Lease: l, Conn: f.conn})
 }

@@ -29,9 +29,11 @@ import (
 	"github.com/tablelock/tablelock/activities"
 	"github.com/tablelock/tablelock/internal/clickhouse"
 	"github.com/tablelock/tablelock/internal/config"
-	"github.com/tablelock/tablelock/internal/locks"
-	"github.com/tablelock/tablelock/internal/lockworker"
-	"github.com/tablelock/tablelock/internal/steps"
+	"github.com/tablelock/tablelock/internal/lease/backend"
+	"github.com/tablelock/tablelock/internal/lease/holder"
+	"github.com/tablelock/tablelock/internal/lease/recovery"
+	"github.com/tablelock/tablelock/internal/temporal/lockworker"
+	"github.com/tablelock/tablelock/internal/temporal/plugin"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -64,7 +66,7 @@ type Config struct {
 // Plugin goes into the Plugins of any number of Temporal workers.
 type Plugin struct {
 	sdk.Plugin
-	locks *locks.Manager
+	locks *holder.Client
 	// stops undo NewPlugin, last first.
 	stops []func()
 	once  sync.Once
@@ -73,12 +75,12 @@ type Plugin struct {
 // NewPlugin connects to PostgreSQL and prepares its schema. ctx bounds only that.
 // Close the plugin after its workers have stopped.
 func NewPlugin(ctx context.Context, c Config) (_ *Plugin, err error) {
-	options := locks.Options{
+	options := backend.Options{
 		DatabaseURL: cmp.Or(c.DatabaseURL, os.Getenv("DATABASE_URL")), ClickHouseURL: cmp.Or(c.ClickHouseURL, os.Getenv("CLICKHOUSE_URL")),
 		Name: c.Name, Role: c.Role, Logger: cmp.Or(c.Logger, zap.NewNop()),
 	}
-	if options.Config, err = c.standaloneConfig(); err != nil {
-		return nil, err
+	if c.ConfigFile != "" && !c.Standalone {
+		return nil, lockengine.Errorf(lockengine.Invalid, "ConfigFile is read only with Standalone; otherwise the server's configuration applies")
 	}
 	temporal, err := connect(c.Temporal, options.Logger)
 	if err != nil {
@@ -91,29 +93,16 @@ func NewPlugin(ctx context.Context, c Config) (_ *Plugin, err error) {
 			p.Close()
 		}
 	}()
-	if p.locks, err = locks.Open(ctx, options); err != nil {
+	if c.Standalone {
+		err = p.serve(ctx, options, c.ConfigFile)
+	} else if p.locks, err = holder.Open(ctx, options); err == nil {
+		p.stops = append(p.stops, p.locks.Close)
+	}
+	if err != nil {
 		return nil, err
 	}
-	p.Plugin, p.stops = &steps.Plugin{Locks: p.locks}, append(p.stops, p.locks.Close)
-	if c.Standalone {
-		if err := p.serve(ctx, temporal, options.Logger); err != nil {
-			return nil, err
-		}
-	}
+	p.Plugin = &plugin.Plugin{Locks: p.locks}
 	return p, nil
-}
-
-func (c Config) standaloneConfig() (*config.Config, error) {
-	switch {
-	case c.ConfigFile != "" && !c.Standalone:
-		return nil, lockengine.Errorf(lockengine.Invalid, "ConfigFile is read only with Standalone; otherwise the server's configuration applies")
-	case c.ConfigFile != "":
-		loaded, err := config.Load(c.ConfigFile)
-		return &loaded, err
-	case c.Standalone:
-		return new(config.Default()), nil
-	}
-	return nil, nil // Having none is what makes a process a plain worker.
 }
 
 func connect(given *client.Options, logger *zap.Logger) (client.Client, error) {
@@ -131,30 +120,39 @@ func connect(given *client.Options, logger *zap.Logger) (client.Client, error) {
 	})
 }
 
-func (p *Plugin) serve(ctx context.Context, c client.Client, logger *zap.Logger) error {
+// serve does a server's part for locks in this process.
+func (p *Plugin) serve(ctx context.Context, options backend.Options, configFile string) (err error) {
+	cfg := config.Default()
+	if configFile != "" {
+		if cfg, err = config.Load(configFile); err != nil {
+			return err
+		}
+	}
+	supervisor, err := recovery.Open(ctx, options, cfg)
+	if err != nil {
+		return err
+	}
+	p.locks, p.stops = supervisor.Client, append(p.stops, supervisor.Close)
 	// ClickHouse may also be down for now, which is no reason not to start.
 	if err := p.locks.ClickHouse().CheckVersion(ctx); errors.Is(err, clickhouse.ErrTooOld) {
 		return lockengine.Errorf(lockengine.Invalid, "%v", err)
 	}
-	w := lockworker.New(c, p.locks, func(err error) { logger.Error("the lock worker has stopped for good", zap.Error(err)) })
+	w := lockworker.New(options.Temporal, p.locks, func(err error) { options.Logger.Error("the lock worker has stopped for good", zap.Error(err)) })
 	if err := w.Start(); err != nil {
 		return fmt.Errorf("starting the lock worker: %w", err)
 	}
-	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	var supervisor sync.WaitGroup
-	supervisor.Go(func() { p.locks.Supervise(ctx) })
-	p.stops = append(p.stops, w.Stop, supervisor.Wait, cancel)
+	p.stops = append(p.stops, w.Stop, supervisor.Start())
 	return nil
 }
 
 // Hold is activities.Hold for Go code that is not a Temporal activity. job names
 // the program to operators.
 func (p *Plugin) Hold(ctx context.Context, job string, request lockengine.Request, work func(ctx context.Context, lease *activities.Lease) error) error {
-	ask := locks.Ask{Request: request, Who: lockengine.Who{Job: job}, JobID: uuid.NewString()}
-	if outer := steps.HoldingOf(ctx); outer != nil && outer.Job == job {
-		ask.JobID = outer.JobID
+	req := holder.Request{Request: request, Who: lockengine.Who{Job: job}, JobID: uuid.NewString()}
+	if outer := plugin.HoldingOf(ctx); outer != nil && outer.Job == job {
+		req.JobID = outer.JobID
 	}
-	return steps.HoldDirectly(ctx, p.locks, ask, nil, func(ctx context.Context, _ *locks.Holding) error {
+	return plugin.HoldDirectly(ctx, p.locks, req, nil, func(ctx context.Context, _ *holder.Holding) error {
 		lease, err := activities.LeaseFrom(ctx)
 		if err != nil {
 			return err

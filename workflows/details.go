@@ -10,9 +10,9 @@ import (
 
 var oneLine = strings.NewReplacer("\n", " ", "\r", " ")
 
-// details describes a line for the Temporal UI. It is one indented Markdown code
+// details describes a queue for the Temporal UI. It is one indented Markdown code
 // block, in which users' names stay text.
-func details(line *lockengine.Line) string {
+func details(queue *lockengine.Queue) string {
 	const mostEach, mostBytes = 50, 16_000 // Temporal shows 20 KB.
 	var b strings.Builder
 	say := func(format string, args ...any) {
@@ -28,15 +28,15 @@ func details(line *lockengine.Line) string {
 			say("  and %d more", len(entries)-mostEach)
 		}
 	}
-	say("%s", line.Key)
-	say("Holders: %d", len(line.Holders))
-	list(line.Holders, func(_ int, e *lockengine.Entry) {
+	say("%s", queue.Key)
+	say("Holders: %d", len(queue.Holders))
+	list(queue.Holders, func(_ int, e *lockengine.Entry) {
 		say("  %s by %s, token %d: %s", parts(e), e.Who, e.Token, status(e.Status))
 	})
-	say("Waiters: %d", len(line.Waiters))
-	list(line.Waiters, func(i int, e *lockengine.Entry) {
+	say("Waiters: %d", len(queue.Waiters))
+	list(queue.Waiters, func(i int, e *lockengine.Entry) {
 		say("  %d. %s for %s", i+1, parts(e), e.Who)
-		if reason := line.Reason(i); reason != nil {
+		if reason := queue.Reason(i); reason != nil {
 			say("     %s: %s", reason.Code, reason.Message)
 		}
 	})

@@ -10,7 +10,7 @@ import (
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/tablelock/tablelock/internal/wire"
+	"github.com/tablelock/tablelock/internal/temporal/contract"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -20,7 +20,7 @@ const forever = 100 * 365 * 24 * time.Hour
 var keepTrying = temporal.RetryPolicy{InitialInterval: 200 * time.Millisecond, MaximumInterval: 15 * time.Second}
 
 // Hold waits for the request's locks, runs work, and releases them. The wait
-// uses no activity slot, and keeps its place when workers restart. The locks are
+// uses no activity slot, and keeps its position when workers restart. The locks are
 // held for as long as work runs and the workflow is open.
 //
 // Activities called with work's context get the lease from activities.LeaseFrom.
@@ -39,18 +39,18 @@ func Hold(ctx workflow.Context, request lockengine.Request, work func(ctx workfl
 	if err := workflow.SideEffect(ctx, func(workflow.Context) any { return uuid.NewString() }).Get(&lease); err != nil {
 		return err
 	}
-	working, cancel := workflow.WithCancel(workflow.WithValue(ctx, wire.WorkflowLeaseKey{}, lease))
+	working, cancel := workflow.WithCancel(workflow.WithValue(ctx, contract.WorkflowLeaseKey{}, lease))
 	defer cancel()
 	var ended *lockengine.Error
 	workflow.Go(working, func(ctx workflow.Context) {
-		signals := workflow.GetSignalChannel(ctx, wire.EndedSignal(lease))
+		signals := workflow.GetSignalChannel(ctx, contract.EndedSignal(lease))
 		_ = workflow.Await(ctx, func() bool { return signals.Len() > 0 }) // Cancelled is the usual way out.
 		if signals.ReceiveAsync(&ended) && ended != nil {
 			cancel()
 		}
 	})
 
-	err := await(working, wire.Hold{Lease: lease, Parent: leaseOf(ctx), Request: request})
+	err := await(working, contract.Hold{Lease: lease, Parent: leaseOf(ctx), Request: request})
 	if err == nil {
 		err = work(working)
 	}
@@ -71,25 +71,25 @@ func Hold(ctx workflow.Context, request lockengine.Request, work func(ctx workfl
 // whose requests are nested in it. Use it in a workflow that a holder started
 // with a Temporal client and passed its lease's id. Child workflows need not.
 func Within(ctx workflow.Context, lease string) workflow.Context {
-	return workflow.WithValue(ctx, wire.WorkflowLeaseKey{}, lease)
+	return workflow.WithValue(ctx, contract.WorkflowLeaseKey{}, lease)
 }
 
 func leaseOf(ctx workflow.Context) string {
-	lease, _ := ctx.Value(wire.WorkflowLeaseKey{}).(string)
+	lease, _ := ctx.Value(contract.WorkflowLeaseKey{}).(string)
 	return lease
 }
 
-func await(ctx workflow.Context, in wire.Hold) error {
-	heartbeat, ok := ctx.Value(wire.HeartbeatKey{}).(time.Duration)
+func await(ctx workflow.Context, in contract.Hold) error {
+	heartbeat, ok := ctx.Value(contract.HeartbeatKey{}).(time.Duration)
 	if !ok {
-		heartbeat = wire.DefaultHeartbeatTimeout
+		heartbeat = contract.DefaultHeartbeatTimeout
 	}
 	ctx = workflow.WithActivityOptions(ctx, workflow.ActivityOptions{
 		TaskQueue: workflow.GetInfo(ctx).TaskQueueName, StartToCloseTimeout: forever, HeartbeatTimeout: heartbeat,
 		RetryPolicy: &keepTrying, Summary: summarize(in.Request),
 	})
-	err := workflow.ExecuteActivity(ctx, wire.HoldActivity, in).Get(ctx, nil)
-	if coded := wire.Coded(err); coded != nil {
+	err := workflow.ExecuteActivity(ctx, contract.HoldActivity, in).Get(ctx, nil)
+	if coded := contract.Coded(err); coded != nil {
 		return coded
 	}
 	return err
@@ -106,7 +106,7 @@ func summarize(r lockengine.Request) string {
 
 // leave releases even if the workflow was cancelled, and needs no activity slot.
 func leave(ctx workflow.Context, lease string, cause error) (overruled *lockengine.Error, err error) {
-	in := wire.Leave{Lease: lease, Cancelled: temporal.IsCanceledError(cause)}
+	in := contract.Leave{Lease: lease, Cancelled: temporal.IsCanceledError(cause)}
 	if cause != nil && !workflow.IsContinueAsNewError(cause) {
 		in.Error = fmt.Sprintf("%.1000s", cause)
 	}
@@ -114,6 +114,6 @@ func leave(ctx workflow.Context, lease string, cause error) (overruled *lockengi
 	ctx = workflow.WithLocalActivityOptions(ctx, workflow.LocalActivityOptions{
 		StartToCloseTimeout: 30 * time.Second, ScheduleToCloseTimeout: forever, RetryPolicy: &keepTrying,
 	})
-	err = workflow.ExecuteLocalActivity(ctx, wire.LeaveActivity, in).Get(ctx, &overruled)
+	err = workflow.ExecuteLocalActivity(ctx, contract.LeaveActivity, in).Get(ctx, &overruled)
 	return overruled, err
 }

@@ -7,7 +7,7 @@ import (
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/tablelock/tablelock/internal/wire"
+	"github.com/tablelock/tablelock/internal/temporal/contract"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -17,21 +17,21 @@ const rolloverEvents = 1500
 // TableLock is the workflow that decides who holds one table. The server runs it;
 // there is no need to register or start it.
 //
-// It carries nothing from run to run. Each loads the line as last published, so
+// It carries nothing from run to run. Each loads the queue as last published, so
 // continuing as new, being terminated and being reset are all the same, and a
-// signal that is lost is loaded with the line. Whenever a signal or a publish does
+// signal that is lost is loaded with the queue. Whenever a signal or a publish does
 // not fit, it loads again.
-func TableLock(ctx workflow.Context, key lockengine.LineKey) error {
-	if workflow.GetInfo(ctx).WorkflowExecution.ID != wire.LineWorkflowID(key) {
-		return wire.Final(lockengine.Errorf(lockengine.Invalid, "this workflow's id is not that of the line %.100q", string(key)))
+func TableLock(ctx workflow.Context, key lockengine.QueueKey) error {
+	if workflow.GetInfo(ctx).WorkflowExecution.ID != contract.LockWorkflowID(key) {
+		return contract.Final(lockengine.Errorf(lockengine.Invalid, "this workflow's id is not that of the queue %.100q", string(key)))
 	}
 	t := &table{key: key, ctx: workflow.WithLocalActivityOptions(ctx, workflow.LocalActivityOptions{
 		StartToCloseTimeout: 10 * time.Second, ScheduleToCloseTimeout: forever,
 		RetryPolicy: &temporal.RetryPolicy{InitialInterval: 100 * time.Millisecond, MaximumInterval: time.Second},
 	})}
-	rollover := workflow.GetSignalChannel(ctx, wire.RolloverSignal)
+	rollover := workflow.GetSignalChannel(ctx, contract.RolloverSignal)
 	var inbox []workflow.ReceiveChannel
-	for _, name := range []string{wire.AcquireSignal, wire.ReleaseSignal, wire.BatchSignal, wire.SyncSignal} {
+	for _, name := range []string{contract.AcquireSignal, contract.ReleaseSignal, contract.BatchSignal, contract.SyncSignal} {
 		inbox = append(inbox, workflow.GetSignalChannel(ctx, name))
 	}
 	// Signals that nobody reads grow the history too, so they must be able to end the wait.
@@ -43,7 +43,7 @@ func TableLock(ctx workflow.Context, key lockengine.LineKey) error {
 
 	err := t.load()
 	for err == nil {
-		workflow.SetCurrentDetails(ctx, details(t.line))
+		workflow.SetCurrentDetails(ctx, details(t.queue))
 		if err = workflow.Await(ctx, func() bool { return full() || slices.ContainsFunc(inbox, hasMail) }); err != nil {
 			break
 		}
@@ -52,7 +52,7 @@ func TableLock(ctx workflow.Context, key lockengine.LineKey) error {
 		// the next signal. A signal that arrived now would void the rollover.
 		if full() {
 			collect([]workflow.ReceiveChannel{rollover})
-			return workflow.NewContinueAsNewError(ctx, wire.LineWorkflow, key)
+			return workflow.NewContinueAsNewError(ctx, contract.LockWorkflow, key)
 		}
 		if err = t.handle(mail.batches, mail.suspect); err == nil && mail.ahead {
 			err = t.fetch()
@@ -72,7 +72,7 @@ type mail struct {
 func collect(inbox []workflow.ReceiveChannel) (m mail) {
 	for _, c := range inbox {
 		for c.Len() > 0 {
-			var batch wire.Batch
+			var batch contract.Batch
 			switch ok := c.ReceiveAsync(&batch); {
 			case ok && isPlain(batch.Ops):
 				m.batches = append(m.batches, batch.Ops)
@@ -103,18 +103,18 @@ func isPlain(ops []lockengine.Op) bool {
 }
 
 type table struct {
-	ctx  workflow.Context
-	key  lockengine.LineKey
-	line *lockengine.Line
-	// stamp names the stored state that line is a copy of.
+	ctx   workflow.Context
+	key   lockengine.QueueKey
+	queue *lockengine.Queue
+	// stamp names the stored state that queue is a copy of.
 	stamp string
 }
 
 func (t *table) handle(batches [][]lockengine.Op, suspect bool) error {
 	for _, ops := range batches {
 		switch first := ops[0].Seq; {
-		case suspect || first <= t.line.Version:
-		case first > t.line.Version+1:
+		case suspect || first <= t.queue.Version:
+		case first > t.queue.Version+1:
 			suspect = true
 		default:
 			accepted, err := t.decide(ops)
@@ -133,20 +133,20 @@ func (t *table) handle(batches [][]lockengine.Op, suspect bool) error {
 // fetch waits a moment for the batch whose signal came ahead of it.
 func (t *table) fetch() error {
 	var ops []lockengine.Op
-	if err := workflow.ExecuteLocalActivity(t.ctx, wire.AwaitActivity, t.key).Get(t.ctx, &ops); err != nil || len(ops) == 0 {
+	if err := workflow.ExecuteLocalActivity(t.ctx, contract.AwaitActivity, t.key).Get(t.ctx, &ops); err != nil || len(ops) == 0 {
 		return err
 	}
 	return t.handle([][]lockengine.Op{ops}, false)
 }
 
-// load replaces the line with the published one, and applies the batch in flight.
+// load replaces the queue with the published one, and applies the batch in flight.
 func (t *table) load() error {
 	for {
-		var loaded wire.Loaded
-		if err := workflow.ExecuteLocalActivity(t.ctx, wire.LoadActivity, t.key).Get(t.ctx, &loaded); err != nil {
+		var loaded contract.Loaded
+		if err := workflow.ExecuteLocalActivity(t.ctx, contract.LoadActivity, t.key).Get(t.ctx, &loaded); err != nil {
 			return err
 		}
-		if t.line, t.stamp = loaded.Line, loaded.Stamp; len(loaded.Pending) == 0 {
+		if t.queue, t.stamp = loaded.Line, loaded.Stamp; len(loaded.Pending) == 0 {
 			return nil
 		}
 		if accepted, err := t.decide(loaded.Pending); accepted || err != nil {
@@ -155,20 +155,20 @@ func (t *table) load() error {
 	}
 }
 
-// decide applies a batch and publishes the result. If that is not accepted, the line in memory is wrong.
+// decide applies a batch and publishes the result. If that is not accepted, the queue in memory is wrong.
 func (t *table) decide(ops []lockengine.Op) (accepted bool, err error) {
-	d := wire.Decision{Line: t.key, From: t.line.Version, Stamp: t.stamp, Ops: ops}
+	d := contract.Decision{Line: t.key, From: t.queue.Version, Stamp: t.stamp, Ops: ops}
 	for _, op := range ops {
-		d.Events = append(d.Events, t.line.Apply(op)...)
+		d.Events = append(d.Events, t.queue.Apply(op)...)
 	}
-	d.Token = t.line.Token
-	var result wire.Published
-	if err := workflow.ExecuteLocalActivity(t.ctx, wire.PublishActivity, d).Get(t.ctx, &result); err != nil {
+	d.Token = t.queue.Token
+	var result contract.Published
+	if err := workflow.ExecuteLocalActivity(t.ctx, contract.PublishActivity, d).Get(t.ctx, &result); err != nil {
 		return false, err
 	}
 	t.stamp = result.Stamp
 	for _, lease := range result.Holding {
-		t.line.SetStatus(lease, lockengine.Status{Phase: lockengine.PhaseHeld, Since: result.At})
+		t.queue.SetStatus(lease, lockengine.Status{Phase: lockengine.PhaseHeld, Since: result.At})
 	}
 	return !result.Rejected, nil
 }

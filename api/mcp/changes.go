@@ -28,7 +28,7 @@ type submitInput struct {
 	sqlInput
 	deadlineInput
 	ID    string `json:"id,omitempty"    jsonschema:"an id of your making (letters, digits, '-', '_', '.'); submitting it again gives the same change, so a retry is safe"`
-	Queue bool   `json:"queue,omitempty" jsonschema:"if the table is busy, put the change in line to run when it is free"`
+	Queue bool   `json:"queue,omitempty" jsonschema:"if the table is busy, put the change in the queue to run when it is free"`
 }
 
 type scriptInput struct {

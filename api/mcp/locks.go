@@ -45,7 +45,7 @@ func addLockTools(s *sdk.Server, c *rest.Client) {
 			return resp.JSON200, nil
 		})
 	addTool(s, "list_locks", readOnly,
-		"List the holders of table locks with their state (held, releasing or stale), and the waiters with their place in line and their reason. Needs locks:view.",
+		"List the holders of table locks with their state (held, releasing or stale), and the waiters with their position in the queue and their reason. Needs locks:view.",
 		func(ctx context.Context, in locksInput) (*rest.LockList, error) {
 			resp, err := c.ListLocksWithResponse(ctx, &rest.ListLocksParams{
 				Table: optional(in.Table), Search: optional(in.Search), Limit: optional(in.Limit), Cursor: optional(in.Cursor),

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/tablelock/tablelock/internal/auth"
-	"github.com/tablelock/tablelock/internal/store"
+	"github.com/tablelock/tablelock/internal/model/access"
 )
 
 const (
@@ -18,7 +18,7 @@ const (
 
 func (c *call) audit() error {
 	before, _ := strconv.ParseInt(c.get("cursor"), 10, 64) // Anything else is the newest.
-	records, err := c.ops.Audit(c.ctx, c.who, store.AuditFilter{Person: c.get("person"), Text: c.get("q"), Before: before, Limit: recordsPerPage + 1})
+	records, err := c.service.Audit(c.ctx, c.who, access.AuditFilter{Person: c.get("person"), Text: c.get("q"), Before: before, Limit: recordsPerPage + 1})
 	if err != nil {
 		return err
 	}
@@ -31,7 +31,7 @@ func (c *call) audit() error {
 }
 
 // auditTarget puts the words that a person can read before an id.
-func auditTarget(r store.AuditRecord) (name, detail string) {
+func auditTarget(r access.AuditRecord) (name, detail string) {
 	if r.Detail != "" && generatedID.MatchString(r.Target) {
 		return r.Detail, r.Target
 	}
@@ -56,7 +56,7 @@ func (c *call) paging() auth.Paging {
 }
 
 func (c *call) users() error {
-	users, next, err := c.ops.Directory.Users(c.ctx, c.who, "", c.paging())
+	users, next, err := c.service.Directory.Users(c.ctx, c.who, "", c.paging())
 	if err != nil {
 		return err
 	}
@@ -65,10 +65,10 @@ func (c *call) users() error {
 
 // askUser adds a user, or changes the roles of the one that is named.
 func (c *call) askUser() error {
-	roles, _, err := c.ops.Directory.Roles(c.ctx, c.who, auth.Paging{Limit: mostRoles})
-	var user auth.Principal
+	roles, _, err := c.service.Directory.Roles(c.ctx, c.who, auth.Paging{Limit: mostRoles})
+	var user access.Principal
 	if err == nil && c.get("email") != "" {
-		user, err = c.ops.Directory.Lookup(c.ctx, c.get("email"), auth.Page)
+		user, err = c.service.Directory.Lookup(c.ctx, c.get("email"), access.Page)
 	}
 	if err != nil {
 		return err
@@ -77,9 +77,9 @@ func (c *call) askUser() error {
 }
 
 func (c *call) saveUser() error {
-	save, title := c.ops.Directory.AddUser, "User added"
+	save, title := c.service.Directory.AddUser, "User added"
 	if c.get("exists") != "" {
-		save, title = c.ops.Directory.SetRoles, "Roles changed"
+		save, title = c.service.Directory.SetRoles, "Roles changed"
 	}
 	user, err := save(c.ctx, c.who, c.get("email"), c.r.Form["role"])
 	return c.saved(title, user.Email, err)
@@ -97,11 +97,11 @@ func (c *call) askRemoveUser() error {
 }
 
 func (c *call) removeUser() error {
-	return c.saved("User removed", c.get("email"), c.ops.Directory.RemoveUser(c.ctx, c.who, c.get("email")))
+	return c.saved("User removed", c.get("email"), c.service.Directory.RemoveUser(c.ctx, c.who, c.get("email")))
 }
 
 func (c *call) roles() error {
-	roles, next, err := c.ops.Directory.Roles(c.ctx, c.who, c.paging())
+	roles, next, err := c.service.Directory.Roles(c.ctx, c.who, c.paging())
 	if err != nil {
 		return err
 	}
@@ -110,7 +110,7 @@ func (c *call) roles() error {
 
 // askRole adds a role, or changes the permissions of the one that is named.
 func (c *call) askRole() error {
-	roles, _, err := c.ops.Directory.Roles(c.ctx, c.who, auth.Paging{Limit: mostRoles})
+	roles, _, err := c.service.Directory.Roles(c.ctx, c.who, auth.Paging{Limit: mostRoles})
 	if err != nil {
 		return err
 	}
@@ -122,13 +122,13 @@ func (c *call) askRole() error {
 }
 
 func (c *call) saveRole() error {
-	save, title := c.ops.Directory.AddRole, "Role added"
+	save, title := c.service.Directory.AddRole, "Role added"
 	if c.get("exists") != "" {
-		save, title = c.ops.Directory.SetPermissions, "Permissions changed"
+		save, title = c.service.Directory.SetPermissions, "Permissions changed"
 	}
-	var permissions []auth.Permission
+	var permissions []access.Permission
 	for _, p := range c.r.Form["permission"] {
-		permissions = append(permissions, auth.Permission(p))
+		permissions = append(permissions, access.Permission(p))
 	}
 	role, err := save(c.ctx, c.who, c.get("name"), permissions)
 	return c.saved(title, role.Name, err)
@@ -139,20 +139,20 @@ func (c *call) askRemoveRole() error {
 }
 
 func (c *call) removeRole() error {
-	return c.saved("Role removed", c.get("name"), c.ops.Directory.RemoveRole(c.ctx, c.who, c.get("name")))
+	return c.saved("Role removed", c.get("name"), c.service.Directory.RemoveRole(c.ctx, c.who, c.get("name")))
 }
 
-var permissionHelp = map[auth.Permission]string{
-	auth.LocksView:     "See every holder, waiter and job",
-	auth.LocksManage:   "That, and abort, release, cancel anyone's change, read the audit log",
-	auth.EditLake:      "Lock, load and change the lake's tables",
-	auth.EditWarehouse: "Lock, load and change the warehouse's tables",
-	auth.EditWriteback: "Lock, load and change the writeback tables",
-	auth.Admin:         "Manage users, roles and tokens",
+var permissionHelp = map[access.Permission]string{
+	access.LocksView:     "See every holder, waiter and job",
+	access.LocksManage:   "That, and abort, release, cancel anyone's change, read the audit log",
+	access.EditLake:      "Lock, load and change the lake's tables",
+	access.EditWarehouse: "Lock, load and change the warehouse's tables",
+	access.EditWriteback: "Lock, load and change the writeback tables",
+	access.Admin:         "Manage users, roles and tokens",
 }
 
 func (c *call) tokens() error {
-	tokens, next, err := c.ops.Directory.Tokens(c.ctx, c.who, c.get("email"), c.paging())
+	tokens, next, err := c.service.Directory.Tokens(c.ctx, c.who, c.get("email"), c.paging())
 	if err != nil {
 		return err
 	}
@@ -166,7 +166,7 @@ func (c *call) createToken() error {
 	if life, err := time.ParseDuration(c.get("life")); err == nil {
 		want.ExpiresAt = new(time.Now().Add(life))
 	}
-	token, secret, err := c.ops.Directory.CreateToken(c.ctx, c.who, want)
+	token, secret, err := c.service.Directory.CreateToken(c.ctx, c.who, want)
 	if err != nil {
 		return c.correct(err)
 	}
@@ -179,6 +179,6 @@ func (c *call) askRevokeToken() error {
 }
 
 func (c *call) revokeToken() error {
-	token, err := c.ops.Directory.RevokeToken(c.ctx, c.who, c.get("id"))
+	token, err := c.service.Directory.RevokeToken(c.ctx, c.who, c.get("id"))
 	return c.saved("Token revoked", joined(token.Email, token.Name), err)
 }

@@ -15,10 +15,10 @@ import (
 	"time"
 
 	"github.com/tablelock/tablelock/internal/auth"
-	"github.com/tablelock/tablelock/internal/store"
+	"github.com/tablelock/tablelock/internal/model/access"
 )
 
-func (c *call) auditView(records []store.AuditRecord, next string) templ.Component {
+func (c *call) auditView(records []access.AuditRecord, next string) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {
@@ -152,7 +152,7 @@ func (c *call) auditView(records []store.AuditRecord, next string) templ.Compone
 					if templ_7745c5c3_Err != nil {
 						return templ_7745c5c3_Err
 					}
-					if r.Actor != store.System {
+					if r.Actor != access.System {
 						templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 8, "<span class=\"sub\">via ")
 						if templ_7745c5c3_Err != nil {
 							return templ_7745c5c3_Err
@@ -691,7 +691,7 @@ func checkbox(name, value, help string, checked bool) templ.Component {
 	})
 }
 
-func permissionNames(permissions []auth.Permission) string {
+func permissionNames(permissions []access.Permission) string {
 	var names []string
 	for _, p := range permissions {
 		names = append(names, string(p))
@@ -699,7 +699,7 @@ func permissionNames(permissions []auth.Permission) string {
 	return strings.Join(names, ", ")
 }
 
-func userDialog(user auth.Principal, roles []auth.Role) templ.Component {
+func userDialog(user access.Principal, roles []auth.Role) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {
@@ -943,7 +943,7 @@ func roleDialog(role auth.Role) templ.Component {
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
-			for _, p := range auth.Permissions() {
+			for _, p := range access.Permissions() {
 				templ_7745c5c3_Err = checkbox("permission", string(p), permissionHelp[p], slices.Contains(role.Permissions, p)).Render(ctx, templ_7745c5c3_Buffer)
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tablelock/tablelock/api/page"
-	"github.com/tablelock/tablelock/internal/servertest"
+	"github.com/tablelock/tablelock/test/kit/servertest"
 )
 
 func TestAnAdminLetsSomeoneInAndOut(t *testing.T) {
@@ -90,7 +90,7 @@ func TestRequestsWithoutABrowser(t *testing.T) {
 		return answer.StatusCode, answer.Header, string(body)
 	}
 
-	link, err := page.SignInLink(t.Context(), s.Ops, s.URL, s.AdminToken)
+	link, err := page.SignInLink(t.Context(), s.Service, s.URL, s.AdminToken)
 	require.NoError(t, err)
 	assert.NotContains(t, link, s.AdminToken)
 	_, header, _ := send("GET", link, nil, http.Header{})
@@ -124,7 +124,7 @@ func TestRequestsWithoutABrowser(t *testing.T) {
 		assert.Equal(t, want, status, path)
 	}
 
-	_, err = s.Ops.Manager.Store().Pool().Exec(t.Context(), `UPDATE tablelock.sign_ins SET expires_at = now()`)
+	_, err = s.Service.Holder.DB.Pool().Exec(t.Context(), `UPDATE tablelock.sign_ins SET expires_at = now()`)
 	require.NoError(t, err)
 	_, header, _ = send("GET", s.URL+"/locks", nil, http.Header{"Cookie": {cookie}})
 	assert.Equal(t, "/sign-in?next=%2Flocks", header.Get("Location"))

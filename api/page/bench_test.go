@@ -7,9 +7,10 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tablelock/tablelock/internal/locks"
-	"github.com/tablelock/tablelock/internal/servertest"
+	"github.com/tablelock/tablelock/internal/lease/admin"
+	"github.com/tablelock/tablelock/internal/lease/holder"
 	"github.com/tablelock/tablelock/lockengine"
+	"github.com/tablelock/tablelock/test/kit/servertest"
 )
 
 // BenchmarkLocksView has 1,000 holders on 100 tables, with ten waiters behind each.
@@ -24,9 +25,9 @@ func BenchmarkLocksView(b *testing.B) {
 				request := lockengine.Dimension(fmt.Sprint("table_", i%100), fmt.Sprint("source-", i/100%10))
 				request.NoViews = true
 				name := fmt.Sprint("job-", hold, i)
-				l, err := w.Ops.Manager.Ask(ctx, locks.Ask{JobID: name, Who: job(name), Request: request, Remote: &locks.Remote{}})
+				l, err := w.Service.Holder.Request(ctx, holder.Request{JobID: name, Who: job(name), Request: request, Remote: &holder.Remote{}})
 				if err == nil && hold {
-					_, err = w.Ops.Manager.Await(ctx, l.ID, nil)
+					_, err = w.Service.Holder.Await(ctx, l.ID, nil)
 				}
 				return err
 			})
@@ -41,7 +42,7 @@ func BenchmarkLocksView(b *testing.B) {
 
 	b.Run("listing", func(b *testing.B) {
 		for b.Loop() {
-			_, err := w.Ops.Locks(b.Context(), w.Admin, locks.Filter{})
+			_, err := w.Service.Locks(b.Context(), w.Admin, admin.Filter{})
 			require.NoError(b, err)
 		}
 	})

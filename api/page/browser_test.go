@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tablelock/tablelock/internal/teststack"
+	"github.com/tablelock/tablelock/test/kit/teststack"
 )
 
 // browser is shared by the tests that are running, and closed with the last of them.

@@ -3,7 +3,6 @@ package page
 import (
 	"context"
 	"errors"
-	"net"
 	"net/http"
 	"net/url"
 	"strings"
@@ -11,11 +10,10 @@ import (
 	"unicode/utf8"
 
 	"github.com/a-h/templ"
-	"github.com/jackc/pgx/v5/pgconn"
 	"go.uber.org/zap"
 
 	"github.com/tablelock/tablelock/dataflow"
-	"github.com/tablelock/tablelock/internal/auth"
+	"github.com/tablelock/tablelock/internal/model/access"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -26,7 +24,7 @@ type call struct {
 	w   http.ResponseWriter
 	r   *http.Request
 	// who is the zero Principal, which may do nothing, until signedIn has run.
-	who auth.Principal
+	who access.Principal
 	// idleSince is set by unlessIdle.
 	idleSince string
 }
@@ -179,15 +177,12 @@ func (c *call) fail(err error) {
 // explain repeats only errors that were written for users. Any other may name
 // hosts or accounts, and goes to the log alone.
 func (c *call) explain(err error) *lockengine.Error {
-	if e, ok := errors.AsType[*lockengine.Error](err); ok {
-		return e
-	}
-	if c.r.Context().Err() == nil {
+	e, coded := errors.AsType[*lockengine.Error](err)
+	if (!coded || e.Code == lockengine.Unavailable || e.Code == lockengine.Internal) && c.r.Context().Err() == nil {
 		c.log.Error("page request failed", zap.String("route", c.r.Pattern), zap.Error(err))
 	}
-	_, network := errors.AsType[net.Error](err)
-	if _, connecting := errors.AsType[*pgconn.ConnectError](err); network || connecting {
-		return lockengine.Errorf(lockengine.Unavailable, "a service that tablelock needs did not answer; the server's log says which")
+	if coded {
+		return e
 	}
 	return lockengine.Errorf(lockengine.Internal, "the request failed; the server's log has the cause")
 }
@@ -214,7 +209,7 @@ type section struct{ name, path string }
 
 // sections returns what the person may open.
 func (c *call) sections() []section {
-	views := c.who.Can(auth.LocksView)
+	views := c.who.Can(access.LocksView)
 	var sections []section
 	add := func(name, path string, allowed bool) {
 		if allowed {
@@ -225,8 +220,8 @@ func (c *call) sections() []section {
 	add("Tables", "/tables", views || c.who.CanEditAny())
 	add("Jobs", "/jobs", views || c.who.CanEditAny())
 	add("Timeline", "/timeline", views)
-	add("Audit", "/audit", c.who.Can(auth.LocksManage))
-	add("Access", "/users", c.who.Can(auth.Admin))
+	add("Audit", "/audit", c.who.Can(access.LocksManage))
+	add("Access", "/users", c.who.Can(access.Admin))
 	add("Dataflows", "/check", c.who.Email != "")
 	return sections
 }

@@ -9,9 +9,10 @@ import (
 
 	"github.com/a-h/templ"
 
-	"github.com/tablelock/tablelock/internal/change"
-	"github.com/tablelock/tablelock/internal/event"
-	"github.com/tablelock/tablelock/internal/statement"
+	"github.com/tablelock/tablelock/internal/clickhouse/statement"
+	"github.com/tablelock/tablelock/internal/model/change"
+	"github.com/tablelock/tablelock/internal/model/event"
+	"github.com/tablelock/tablelock/internal/schemachange"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -19,7 +20,7 @@ func splitEdits(text string) (statement.Script, error) {
 	if strings.TrimSpace(text) == "" {
 		return statement.Script{}, lockengine.Errorf(lockengine.Invalid, "write a statement first")
 	}
-	return statement.Split([]byte(text), change.MaxStatements)
+	return statement.Split([]byte(text), schemachange.MaxStatements)
 }
 
 func (c *call) editorText() string { return strings.ReplaceAll(c.get("sql"), "\r\n", "\n") }
@@ -36,8 +37,8 @@ func (c *call) applyEdits() error {
 	for i, piece := range script.Pieces {
 		rest, done := script.Rest(i), progress(i, script)
 		// The ids follow from the form's, so sending it again after a lost answer applies nothing twice.
-		last, err = c.ops.Changes.Submit(c.ctx, c.who, change.Submission{ID: fmt.Sprintf("%s-%d", c.get("id"), i+1), SQL: piece.SQL})
-		busy, isBusy := errors.AsType[*change.BusyError](err)
+		last, err = c.service.Changes.Submit(c.ctx, c.who, schemachange.Submission{ID: fmt.Sprintf("%s-%d", c.get("id"), i+1), SQL: piece.SQL})
+		busy, isBusy := errors.AsType[*schemachange.BusyError](err)
 		switch {
 		case isBusy:
 			return c.open(busyDialog(busy, piece.SQL, &rest), editorFields(text, done, "", true))
@@ -78,7 +79,7 @@ func (c *call) previewEdit() error {
 	script, err := splitEdits(c.editorText())
 	var preview change.Preview
 	if err == nil {
-		preview, err = c.ops.Changes.DryRun(c.ctx, c.who, "", script.Pieces[0].SQL)
+		preview, err = c.service.Changes.DryRun(c.ctx, c.who, "", script.Pieces[0].SQL)
 	}
 	c.aim("#editor-result", "innerHTML")
 	if err != nil {
@@ -88,7 +89,7 @@ func (c *call) previewEdit() error {
 }
 
 func (c *call) namedTable() (lockengine.Table, error) {
-	return lockengine.ParseTable(c.get("name"), c.ops.Config.DefaultDatabase)
+	return lockengine.ParseTable(c.get("name"), c.service.Config.DefaultDatabase)
 }
 
 func (c *call) askAbout(dialog func(lockengine.Table) templ.Component) error {
@@ -116,8 +117,8 @@ func (c *call) submitOnTable(format string, maintenance bool) error {
 		return err
 	}
 	sql := fmt.Sprintf(format, t.SQL())
-	submitted, err := c.ops.Changes.Submit(c.ctx, c.who, change.Submission{ID: c.get("id"), SQL: sql, Maintenance: maintenance})
-	if busy, ok := errors.AsType[*change.BusyError](err); ok {
+	submitted, err := c.service.Changes.Submit(c.ctx, c.who, schemachange.Submission{ID: c.get("id"), SQL: sql, Maintenance: maintenance})
+	if busy, ok := errors.AsType[*schemachange.BusyError](err); ok {
 		return c.open(busyDialog(busy, sql, nil))
 	}
 	if err != nil {
@@ -142,7 +143,7 @@ func (c *call) acceptOffer() error {
 	if limit, err := time.ParseDuration(c.get("limit")); err == nil {
 		deadline = time.Now().Add(limit)
 	}
-	queued, err := c.ops.Changes.Accept(c.ctx, c.who, c.get("id"), deadline)
+	queued, err := c.service.Changes.Accept(c.ctx, c.who, c.get("id"), deadline)
 	if err != nil {
 		return c.tell(refusal("Not queued", c.explain(err)))
 	}
@@ -151,7 +152,7 @@ func (c *call) acceptOffer() error {
 
 // declineOffer may find the change queued: the answer to Run when free can have been lost.
 func (c *call) declineOffer() error {
-	declined, err := c.ops.Changes.Decline(c.ctx, c.who, c.get("id"))
+	declined, err := c.service.Changes.Decline(c.ctx, c.who, c.get("id"))
 	switch {
 	case err != nil:
 		return err
@@ -169,7 +170,7 @@ func (c *call) openQueued(queued change.Change) error {
 }
 
 func (c *call) followChange() error {
-	ch, err := c.ops.Changes.Show(c.ctx, c.who, c.get("id"))
+	ch, err := c.service.Changes.Show(c.ctx, c.who, c.get("id"))
 	if err != nil {
 		return err
 	}
@@ -177,7 +178,7 @@ func (c *call) followChange() error {
 }
 
 func (c *call) cancelChange() error {
-	cancelled, err := c.ops.Changes.Cancel(c.ctx, c.who, c.get("id"))
+	cancelled, err := c.service.Changes.Cancel(c.ctx, c.who, c.get("id"))
 	if err != nil {
 		return c.tell(refusal("Not cancelled", c.explain(err)))
 	}

@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tablelock/tablelock/internal/auth"
 	"github.com/tablelock/tablelock/internal/config"
+	"github.com/tablelock/tablelock/internal/model/access"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -32,7 +32,7 @@ func TestQueuedChangeIsApplied(t *testing.T) {
 	sales := w.table("sales")
 	w.table("stock")
 	holder := w.hold(lockengine.Who{Job: "nightly", Step: "load"}, lockengine.Fact(sales))
-	b := w.open(w.Token(t, "editor@example.com", auth.EditWarehouse), "/table?name="+sales)
+	b := w.open(w.Token(t, "editor@example.com", access.EditWarehouse), "/table?name="+sales)
 	b.see("#columns", "id Sort key UInt32", "n A number UInt32")
 
 	const queued, unsent = "ALTER TABLE sales ADD COLUMN note String;\n", "-- later\nALTER TABLE sales DROP COLUMN n"
@@ -144,7 +144,7 @@ func TestChangesOnAFreeTable(t *testing.T) {
 	b.toast("Change applied", "OPTIMIZE")
 	b.gone("dialog[open]")
 	var maintenance bool
-	require.NoError(t, w.Ops.Manager.Store().Pool().QueryRow(t.Context(), `SELECT bool_and(maintenance) FROM tablelock.leases WHERE class = 'optimize' AND NOT is_attempt`).Scan(&maintenance))
+	require.NoError(t, w.Service.Holder.DB.Pool().QueryRow(t.Context(), `SELECT bool_and(maintenance) FROM tablelock.leases WHERE class = 'optimize' AND NOT is_attempt`).Scan(&maintenance))
 	assert.True(t, maintenance)
 
 	b.click("button", "Truncate")

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tablelock/tablelock/internal/event"
+	"github.com/tablelock/tablelock/internal/model/event"
 )
 
 // streamLife bounds how long a stream outlives its sign-in. The browser resumes it.
@@ -16,7 +16,7 @@ const streamLife = time.Minute
 
 // events streams a toast for each ending of the person's changes and jobs.
 func (c *call) events() error {
-	after, err := c.ops.Events.Latest(c.ctx, c.who)
+	after, err := c.service.LatestEvent(c.ctx, c.who)
 	if err != nil {
 		return err
 	}
@@ -38,7 +38,7 @@ func (c *call) events() error {
 	}
 	// However the stream ends, the browser asks again from the last id that it saw.
 	_ = send(after, "")
-	_ = c.ops.Events.Follow(ctx, c.who, after, func(e event.Event) error {
+	_ = c.service.FollowEvents(ctx, c.who, after, func(e event.Event) error {
 		var html strings.Builder
 		if err := endingOf(e).html().Render(ctx, &html); err != nil {
 			return err

@@ -565,7 +565,7 @@ func (c *call) signInPage(next, failure string) templ.Component {
 					return templ_7745c5c3_Err
 				}
 			}
-			if c.ops.Config.OIDC.Issuer != "" {
+			if c.service.Config.OIDC.Issuer != "" {
 				templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 48, "<a class=\"button primary\" href=\"")
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err
@@ -592,7 +592,7 @@ func (c *call) signInPage(next, failure string) templ.Component {
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
-			if c.ops.Config.OIDC.Issuer == "" {
+			if c.service.Config.OIDC.Issuer == "" {
 				templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 51, " autofocus")
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err
@@ -610,7 +610,7 @@ func (c *call) signInPage(next, failure string) templ.Component {
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err
 				}
-				var templ_7745c5c3_Var27 = []any{templ.KV("primary", c.ops.Config.OIDC.Issuer == "")}
+				var templ_7745c5c3_Var27 = []any{templ.KV("primary", c.service.Config.OIDC.Issuer == "")}
 				templ_7745c5c3_Err = templ.RenderCSSItems(ctx, templ_7745c5c3_ElementWriter, templ_7745c5c3_Var27...)
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err

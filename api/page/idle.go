@@ -12,7 +12,7 @@ const idleHeader = "Tablelock-Idle-Since"
 // keep a service that sleeps when idle awake, and billed.
 func unlessIdle(view handler) handler {
 	return func(c *call) error {
-		activity, err := c.ops.Manager.Store().Activity(c.ctx)
+		activity, err := c.service.Holder.DB.Query.Activity(c.ctx)
 		if err != nil {
 			return err
 		}

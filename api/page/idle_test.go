@@ -5,7 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tablelock/tablelock/internal/store"
+	"github.com/tablelock/tablelock/internal/lease"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -25,7 +25,7 @@ func TestAnOpenViewOfTablesRestsUntilALockIsTaken(t *testing.T) {
 func TestAHolderThatCannotBeCheckedSaysWhyAndCanBeAborted(t *testing.T) {
 	w := start(t, calm())
 	id := w.hold(job("nightly"), lockengine.Fact("sales"))
-	require.NoError(t, w.Ops.Manager.Store().ExplainHold(t.Context(), id, []store.Wait{{Kind: store.WaitCheck, Message: "the namespace is unreadable"}}))
+	require.NoError(t, w.Service.Holder.DB.ExplainHold(t.Context(), id, []lease.Wait{{Kind: lease.WaitCheck, Message: "the namespace is unreadable"}}))
 	b := w.open(w.AdminToken, "/locks")
 	b.see(row(id), "Held", "its workflow cannot be checked", "The namespace is unreadable", "Abort")
 }

@@ -3,8 +3,10 @@ package page
 import (
 	"errors"
 
-	"github.com/tablelock/tablelock/internal/change"
-	"github.com/tablelock/tablelock/internal/job"
+	"github.com/tablelock/tablelock/internal/joblog"
+	"github.com/tablelock/tablelock/internal/load"
+	"github.com/tablelock/tablelock/internal/model/change"
+	"github.com/tablelock/tablelock/internal/model/job"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -13,7 +15,7 @@ const jobsPerPage = 50
 var jobStatuses = []job.Status{job.Pending, job.Running, job.Completed, job.Failed, job.Cancelled, job.Aborted}
 
 func (c *call) jobs() error {
-	list, err := c.ops.Jobs.List(c.ctx, c.who, job.Filter{
+	list, err := c.service.Jobs.List(c.ctx, c.who, joblog.Filter{
 		Table: c.get("table"), Load: c.get("load"), Status: job.Status(c.get("status")), Mine: c.get("mine") != "",
 		Limit: jobsPerPage, Cursor: c.get("cursor"),
 	})
@@ -24,14 +26,14 @@ func (c *call) jobs() error {
 }
 
 func (c *call) job() error {
-	j, err := c.ops.Jobs.Show(c.ctx, c.who, c.get("id"))
+	j, err := c.service.Jobs.Show(c.ctx, c.who, c.get("id"))
 	if err != nil {
 		return err
 	}
 	var ch change.Change
 	if j.Change != "" {
 		// Someone may see a job and not its SQL, and a change may be pruned before its log.
-		ch, err = c.ops.Changes.Show(c.ctx, c.who, j.Change)
+		ch, err = c.service.Changes.Show(c.ctx, c.who, j.Change)
 		if err != nil && !errors.Is(err, lockengine.Forbidden) && !errors.Is(err, lockengine.NotFound) {
 			return err
 		}
@@ -40,19 +42,19 @@ func (c *call) job() error {
 }
 
 func (c *call) startLoad() error {
-	j, err := c.ops.Jobs.Start(c.ctx, c.who, job.Start{ID: c.get("id"), Load: c.get("load")})
+	j, err := c.service.Jobs.Start(c.ctx, c.who, load.Start{ID: c.get("id"), Load: c.get("load")})
 	if err != nil {
 		return c.tell(refusal("Not started", c.explain(err)))
 	}
 	t := toast{tone: active, title: "Job started", subject: j.Name, link: jobLink(j.ID)}
 	if j.Reason != nil && j.Reason.Code != lockengine.Starting {
-		t.title, t.text = "Job pending", "It starts by itself when its turn comes.\n"+j.Reason.Message
+		t.title, t.text = "Job pending", "It starts by itself when it gets its lock.\n"+j.Reason.Message
 	}
 	return c.tell(t)
 }
 
 func (c *call) askCancelJob() error {
-	j, err := c.ops.Jobs.Show(c.ctx, c.who, c.get("id"))
+	j, err := c.service.Jobs.Show(c.ctx, c.who, c.get("id"))
 	if err != nil {
 		return err
 	}
@@ -60,7 +62,7 @@ func (c *call) askCancelJob() error {
 }
 
 func (c *call) cancelJob() error {
-	j, err := c.ops.Jobs.Cancel(c.ctx, c.who, c.get("id"))
+	j, err := c.service.Jobs.Cancel(c.ctx, c.who, c.get("id"))
 	switch {
 	case err != nil:
 		return c.tell(refusal("Not cancelled", c.explain(err)))
@@ -73,7 +75,7 @@ func (c *call) cancelJob() error {
 }
 
 func (c *call) restartJob() error {
-	j, err := c.ops.Jobs.Restart(c.ctx, c.who, c.get("job"), c.get("id"))
+	j, err := c.service.Jobs.Restart(c.ctx, c.who, c.get("job"), c.get("id"))
 	if err != nil {
 		return c.tell(refusal("Not started", c.explain(err)))
 	}

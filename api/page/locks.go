@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tablelock/tablelock/internal/locks"
-	"github.com/tablelock/tablelock/internal/store"
+	"github.com/tablelock/tablelock/internal/lease"
+	"github.com/tablelock/tablelock/internal/lease/admin"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -26,7 +26,7 @@ type board struct {
 	rows  []row
 	pager pager
 	// others are the waiters whose holder is not listed.
-	others []*locks.Waiter
+	others []*admin.Waiter
 	// totals counts the whole listing, whatever the filter.
 	totals          totals
 	statementsError string
@@ -36,14 +36,14 @@ type totals struct{ holders, waiters, stale, releasing, longHeld int }
 
 // row is a holder with those who wait for it.
 type row struct {
-	*locks.Holder
-	line []*locks.Waiter
+	*admin.Holder
+	line []*admin.Waiter
 }
 
 // boardFilter picks rows. A holder that matches brings all its waiters.
 type boardFilter struct{ text, state string }
 
-func (f boardFilter) hasText(l *store.Lease) bool {
+func (f boardFilter) hasText(l *lease.Lease) bool {
 	if f.text == "" {
 		return true
 	}
@@ -54,11 +54,11 @@ func (f boardFilter) hasText(l *store.Lease) bool {
 	return matches(f.text, texts...)
 }
 
-func (f boardFilter) hasState(h *locks.Holder) bool {
+func (f boardFilter) hasState(h *admin.Holder) bool {
 	return f.state == "" || f.state == h.Shown || f.state == longHeld && h.LongHeld || f.state == "waiting" && h.Waiters > 0
 }
 
-func arrange(list locks.Listing, f boardFilter) board {
+func arrange(list admin.Listing, f boardFilter) board {
 	b := board{statementsError: list.StatementsError, totals: totals{holders: len(list.Holders), waiters: len(list.Waiters)}}
 	rowOf := make(map[string]int)
 	for i := range list.Holders {
@@ -81,16 +81,16 @@ func arrange(list locks.Listing, f boardFilter) board {
 		}
 	}
 	slices.SortStableFunc(b.rows, func(a, b row) int {
-		return cmp.Or(cmp.Compare(a.urgency(), b.urgency()), cmp.Compare(mainResource(a.Resources).Line(), mainResource(b.Resources).Line()))
+		return cmp.Or(cmp.Compare(a.urgency(), b.urgency()), cmp.Compare(mainResource(a.Resources).Queue(), mainResource(b.Resources).Queue()))
 	})
 	return b
 }
 
-func (t *totals) add(h *locks.Holder) {
+func (t *totals) add(h *admin.Holder) {
 	switch h.Shown {
-	case locks.StateStale:
+	case admin.StateStale:
 		t.stale++
-	case locks.StateReleasing:
+	case admin.StateReleasing:
 		t.releasing++
 	}
 	if h.LongHeld {
@@ -101,7 +101,7 @@ func (t *totals) add(h *locks.Holder) {
 // urgency puts what may need a person on the first page, and then what holds someone up.
 func (r row) urgency() int {
 	switch {
-	case r.Shown == locks.StateStale:
+	case r.Shown == admin.StateStale:
 		return 0
 	case r.LongHeld, len(r.Waits) > 0:
 		return 1
@@ -111,13 +111,13 @@ func (r row) urgency() int {
 	return 3
 }
 
-func (c *call) board(f locks.Filter) (board, error) {
-	list, err := c.ops.Locks(c.ctx, c.who, f)
+func (c *call) board(f admin.Filter) (board, error) {
+	list, err := c.service.Locks(c.ctx, c.who, f)
 	return arrange(list, boardFilter{text: strings.TrimSpace(c.get("q")), state: c.get("state")}), err
 }
 
 func (c *call) locks() error {
-	b, err := c.board(locks.Filter{})
+	b, err := c.board(admin.Filter{})
 	if err != nil {
 		return err
 	}
@@ -127,7 +127,7 @@ func (c *call) locks() error {
 
 // waiters lists the whole line behind one holder, or the waiters without a listed holder.
 func (c *call) waiters() error {
-	b, err := c.board(locks.Filter{Table: c.get("table")})
+	b, err := c.board(admin.Filter{Table: c.get("table")})
 	if err != nil {
 		return err
 	}
@@ -166,8 +166,8 @@ func mainResource(resources []lockengine.Resource) lockengine.Resource {
 }
 
 // awaited is the resource at whose line a waiter stands.
-func awaited(w *locks.Waiter) lockengine.Resource {
-	if i := slices.IndexFunc(w.Resources, func(r lockengine.Resource) bool { return r.Line() == w.At }); i >= 0 {
+func awaited(w *admin.Waiter) lockengine.Resource {
+	if i := slices.IndexFunc(w.Resources, func(r lockengine.Resource) bool { return r.Queue() == w.At }); i >= 0 {
 		return w.Resources[i]
 	}
 	return mainResource(w.Resources)
@@ -211,9 +211,9 @@ func explainMode(r lockengine.Resource) string {
 
 func explainState(state string) string {
 	switch state {
-	case locks.StateStale:
+	case admin.StateStale:
 		return "Stale: its process has stopped reporting. tablelock takes the lock over by itself, and Release now does so at once if ClickHouse is idle for it."
-	case locks.StateReleasing:
+	case admin.StateReleasing:
 		return "Releasing: it has ended or was aborted. The lock passes on as soon as ClickHouse has finished its work."
 	case longHeld:
 		return "Long-held: it has held for over three times this step's median of the last 30 days. It may be stuck, or just have more to do."
@@ -222,13 +222,13 @@ func explainState(state string) string {
 }
 
 // stateNote says, under a holder's badge, what will happen to it next.
-func stateNote(h *locks.Holder) string {
+func stateNote(h *admin.Holder) string {
 	switch {
-	case h.Shown == locks.StateReleasing && len(h.Waits) > 0:
+	case h.Shown == admin.StateReleasing && len(h.Waits) > 0:
 		return "waits for " + waitNoun(h.Waits)
-	case h.Shown == locks.StateHeld && len(h.Waits) > 0:
+	case h.Shown == admin.StateHeld && len(h.Waits) > 0:
 		return "its workflow cannot be checked"
-	case h.Shown != locks.StateStale:
+	case h.Shown != admin.StateStale:
 		return ""
 	case h.Class == lockengine.ClassOptimize:
 		return "kept until its merge ends"
@@ -238,28 +238,28 @@ func stateNote(h *locks.Holder) string {
 	return "takeover is due"
 }
 
-func waitNoun(waits []store.Wait) string {
+func waitNoun(waits []lease.Wait) string {
 	kind := waits[0].Kind
 	switch {
-	case slices.ContainsFunc(waits, func(w store.Wait) bool { return w.Kind != kind }):
+	case slices.ContainsFunc(waits, func(w lease.Wait) bool { return w.Kind != kind }):
 		return count(len(waits), "thing")
-	case kind == store.WaitAcknowledgement:
+	case kind == lease.WaitAcknowledgement:
 		return "its process to stop"
-	case kind == store.WaitChild:
+	case kind == lease.WaitChild:
 		return count(len(waits), "nested lease")
-	case kind == store.WaitBacklog:
+	case kind == lease.WaitBacklog:
 		return "buffered rows"
-	case kind == store.WaitCheck:
+	case kind == lease.WaitCheck:
 		return "a check that works"
 	}
 	return count(len(waits), string(kind))
 }
 
-func heldFor(l *store.Lease) time.Duration { return l.Now.Sub(*l.GrantedAt) }
+func heldFor(l *lease.Lease) time.Duration { return l.Now.Sub(*l.GrantedAt) }
 
-func longestWait(line []*locks.Waiter) (longest time.Duration) {
+func longestWait(line []*admin.Waiter) (longest time.Duration) {
 	for _, w := range line {
-		longest = max(longest, w.Now.Sub(w.AskedAt))
+		longest = max(longest, w.Now.Sub(w.RequestedAt))
 	}
 	return longest
 }
@@ -283,6 +283,6 @@ func nameOf(w lockengine.Who) (name, detail string) {
 }
 
 // withoutFailure is a mutation's message for a place that shows its failure apart.
-func withoutFailure(w store.Wait) string {
+func withoutFailure(w lease.Wait) string {
 	return strings.Replace(w.Message, ", and is failing: "+w.Failure, "", 1)
 }

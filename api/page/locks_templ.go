@@ -12,9 +12,9 @@ import templruntime "github.com/a-h/templ/runtime"
 import (
 	"strconv"
 
-	"github.com/tablelock/tablelock/internal/auth"
-	"github.com/tablelock/tablelock/internal/locks"
-	"github.com/tablelock/tablelock/internal/store"
+	"github.com/tablelock/tablelock/internal/lease"
+	"github.com/tablelock/tablelock/internal/lease/admin"
+	"github.com/tablelock/tablelock/internal/model/access"
 )
 
 func (c *call) locksView(b board) templ.Component {
@@ -68,11 +68,11 @@ func (c *call) locksView(b board) templ.Component {
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
-		templ_7745c5c3_Err = c.tally(locks.StateStale, "alert", "stale", bad, b.totals.stale).Render(ctx, templ_7745c5c3_Buffer)
+		templ_7745c5c3_Err = c.tally(admin.StateStale, "alert", "stale", bad, b.totals.stale).Render(ctx, templ_7745c5c3_Buffer)
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
-		templ_7745c5c3_Err = c.tally(locks.StateReleasing, "hourglass", "releasing", active, b.totals.releasing).Render(ctx, templ_7745c5c3_Buffer)
+		templ_7745c5c3_Err = c.tally(admin.StateReleasing, "hourglass", "releasing", active, b.totals.releasing).Render(ctx, templ_7745c5c3_Buffer)
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
@@ -837,13 +837,13 @@ func (c *call) holderRow(r row) templ.Component {
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
-		if c.who.Can(auth.LocksManage) && r.CanRelease() {
+		if c.who.Can(access.LocksManage) && r.CanRelease() {
 			templ_7745c5c3_Err = opener("small primary", "Release now", link("/locks/release", "lease", r.ID)).Render(ctx, templ_7745c5c3_Buffer)
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
 		}
-		if c.who.Can(auth.LocksManage) && r.CanAbort() {
+		if c.who.Can(access.LocksManage) && r.CanAbort() {
 			templ_7745c5c3_Err = opener("small risky", "Abort", link("/locks/abort", "lease", r.ID)).Render(ctx, templ_7745c5c3_Buffer)
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
@@ -857,7 +857,7 @@ func (c *call) holderRow(r row) templ.Component {
 	})
 }
 
-func heartbeat(l *store.Lease) templ.Component {
+func heartbeat(l *lease.Lease) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {
@@ -874,12 +874,12 @@ func heartbeat(l *store.Lease) templ.Component {
 		}
 		ctx = templ.InitializeContext(ctx)
 		ctx = templ.ClearChildren(ctx)
-		if l.Life == store.ByRun {
+		if l.Liveness == lease.ByRun {
 			templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 68, "<span class=\"hint muted\" data-tip=\"It sends none: it holds for as long as its Temporal workflow is open.\" tabindex=\"-1\">none</span>")
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
-		} else if l.State == store.Releasing && l.Acknowledged {
+		} else if l.State == lease.Releasing && l.Acknowledged {
 			templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 69, "<span class=\"hint muted\" data-tip=\"It sends none: its own work has ended.\" tabindex=\"-1\">none</span>")
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
@@ -929,7 +929,7 @@ func heartbeat(l *store.Lease) templ.Component {
 	})
 }
 
-func leaseName(l *store.Lease) templ.Component {
+func leaseName(l *lease.Lease) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {
@@ -1021,7 +1021,7 @@ func leaseName(l *store.Lease) templ.Component {
 }
 
 // remaining lists what keeps a lease from ending, with the ways out.
-func (c *call) remaining(l *store.Lease) templ.Component {
+func (c *call) remaining(l *lease.Lease) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {
@@ -1055,7 +1055,7 @@ func (c *call) remaining(l *store.Lease) templ.Component {
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
-			if w.Kind == store.WaitMutation {
+			if w.Kind == lease.WaitMutation {
 				templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 84, "<p>")
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err
@@ -1128,12 +1128,12 @@ func (c *call) remaining(l *store.Lease) templ.Component {
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
-			if c.who.Can(auth.LocksManage) && w.Kind == store.WaitMutation {
+			if c.who.Can(access.LocksManage) && w.Kind == lease.WaitMutation {
 				templ_7745c5c3_Err = opener("small risky", "Kill mutation", link("/locks/kill", "lease", l.ID, "table", w.Table, "mutation", w.Mutation, "replica", w.Replica)).Render(ctx, templ_7745c5c3_Buffer)
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err
 				}
-			} else if c.who.Can(auth.LocksManage) && w.Kind == store.WaitReplica {
+			} else if c.who.Can(access.LocksManage) && w.Kind == lease.WaitReplica {
 				templ_7745c5c3_Err = opener("small risky", "Declare gone", link("/locks/gone", "lease", l.ID, "replica", w.Replica)).Render(ctx, templ_7745c5c3_Buffer)
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err
@@ -1172,7 +1172,7 @@ func (c *call) remaining(l *store.Lease) templ.Component {
 }
 
 // lineStart shows the first waiters, and links to all of them.
-func lineStart(line []*locks.Waiter, all string) templ.Component {
+func lineStart(line []*admin.Waiter, all string) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {
@@ -1243,7 +1243,7 @@ func lineStart(line []*locks.Waiter, all string) templ.Component {
 	})
 }
 
-func waiterList(line []*locks.Waiter) templ.Component {
+func waiterList(line []*admin.Waiter) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {
@@ -1325,12 +1325,12 @@ func waiterList(line []*locks.Waiter) templ.Component {
 				return templ_7745c5c3_Err
 			}
 			if w.LongWait {
-				templ_7745c5c3_Err = badge("long wait", "Long wait: this change has been in line for a long time, and every later load of its table waits behind it.").Render(ctx, templ_7745c5c3_Buffer)
+				templ_7745c5c3_Err = badge("long wait", "Long wait: this change has been in the queue for a long time, and every later load of its table waits behind it.").Render(ctx, templ_7745c5c3_Buffer)
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err
 				}
 			}
-			templ_7745c5c3_Err = since(w.AskedAt, w.Now).Render(ctx, templ_7745c5c3_Buffer)
+			templ_7745c5c3_Err = since(w.RequestedAt, w.Now).Render(ctx, templ_7745c5c3_Buffer)
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
@@ -1351,7 +1351,7 @@ func waiterList(line []*locks.Waiter) templ.Component {
 	})
 }
 
-func (c *call) waitersView(title string, line []*locks.Waiter, p pager) templ.Component {
+func (c *call) waitersView(title string, line []*admin.Waiter, p pager) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {

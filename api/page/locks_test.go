@@ -10,14 +10,15 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.temporal.io/sdk/client"
 
-	"github.com/tablelock/tablelock/internal/auth"
-	"github.com/tablelock/tablelock/internal/change"
-	"github.com/tablelock/tablelock/internal/devstack"
-	"github.com/tablelock/tablelock/internal/locks"
-	"github.com/tablelock/tablelock/internal/servertest"
-	"github.com/tablelock/tablelock/internal/store"
-	"github.com/tablelock/tablelock/internal/teststack"
+	"github.com/tablelock/tablelock/internal/dev/devstack"
+	"github.com/tablelock/tablelock/internal/lease"
+	"github.com/tablelock/tablelock/internal/lease/admin"
+	"github.com/tablelock/tablelock/internal/lease/holder"
+	"github.com/tablelock/tablelock/internal/model/access"
+	"github.com/tablelock/tablelock/internal/schemachange"
 	"github.com/tablelock/tablelock/lockengine"
+	"github.com/tablelock/tablelock/test/kit/servertest"
+	"github.com/tablelock/tablelock/test/kit/teststack"
 )
 
 func TestEachHolderShowsItsFactsAndState(t *testing.T) {
@@ -31,10 +32,10 @@ func TestEachHolderShowsItsFactsAndState(t *testing.T) {
 	w.release(w.hold(job("nightly"), lockengine.Fact(sales)))
 	long := w.hold(job("nightly"), lockengine.Fact(sales))
 	w.sql(`UPDATE tablelock.leases SET granted_at = now() - interval '2 hours' WHERE id = $1`, long)
-	queued, err := w.Ops.Changes.Submit(t.Context(), w.Admin, change.Submission{SQL: "ALTER TABLE sales ADD COLUMN c UInt8", Options: change.Options{Queue: true}})
+	queued, err := w.Service.Changes.Submit(t.Context(), w.Admin, schemachange.Submission{SQL: "ALTER TABLE sales ADD COLUMN c UInt8", Options: schemachange.Options{Queue: true}})
 	require.NoError(t, err)
-	teststack.Eventually(t, "the change is in line", func() bool {
-		list, err := w.Ops.Manager.List(t.Context(), locks.Filter{})
+	teststack.Eventually(t, "the change is in the queue", func() bool {
+		list, err := w.Service.Admin.List(t.Context(), admin.Filter{})
 		return err == nil && len(list.Waiters) == 1 && list.Waiters[0].JobID != ""
 	})
 	w.ask(job("report"), lockengine.Read(sales))
@@ -52,11 +53,11 @@ func TestEachHolderShowsItsFactsAndState(t *testing.T) {
 	// Nobody works on this task queue, so the workflow stays open.
 	run, err := w.Temporal.ExecuteWorkflow(t.Context(), client.StartWorkflowOptions{TaskQueue: "idle"}, "Idle")
 	require.NoError(t, err)
-	byRun, err := w.Ops.Manager.Ask(t.Context(), locks.Ask{
-		Request: lockengine.Fact("prices"), ByRun: true, Run: &store.Run{Namespace: w.Env.TemporalNamespace, WorkflowID: run.GetID(), RunID: run.GetRunID()},
+	byRun, err := w.Service.Holder.Request(t.Context(), holder.Request{
+		Request: lockengine.Fact("prices"), ByRun: true, Run: &lease.Run{Namespace: w.Env.TemporalNamespace, WorkflowID: run.GetID(), RunID: run.GetRunID()},
 	})
 	require.NoError(t, err)
-	_, err = w.Ops.Manager.Await(t.Context(), byRun.ID, nil)
+	_, err = w.Service.Holder.Await(t.Context(), byRun.ID, nil)
 	require.NoError(t, err)
 
 	b.click("#refresh")
@@ -131,7 +132,7 @@ func TestRefreshKeepsFilterRowsFocusAndDialog(t *testing.T) {
 	assert.Equal(t, "half typed", b.value("document.querySelector('dialog[open] :focus').value"))
 	b.press(kb.Escape)
 	b.see(row(first)+" button:focus", "Abort")
-	assert.Equal(t, store.Held, w.lease(first).State)
+	assert.Equal(t, lease.Held, w.lease(first).State)
 }
 
 func TestLongListsArePaged(t *testing.T) {
@@ -141,7 +142,7 @@ func TestLongListsArePaged(t *testing.T) {
 		ids = append(ids, w.ask(job(fmt.Sprint("holder-", i)), lockengine.Dimension("customers", fmt.Sprint("S", i))))
 	}
 	for _, id := range ids {
-		_, err := w.Ops.Manager.Await(t.Context(), id, nil)
+		_, err := w.Service.Holder.Await(t.Context(), id, nil)
 		require.NoError(t, err)
 	}
 	for i := range 22 {
@@ -197,7 +198,7 @@ func TestOutagesOfClickHouse(t *testing.T) {
 	ending, staying := w.hold(job("ending"), lockengine.Fact("sales")), w.hold(job("staying"), lockengine.Fact("stock"))
 	w.silence(staying)
 	require.NoError(t, env.Stack.ClickHouse[1].Kill())
-	_, err := w.Ops.Manager.Release(t.Context(), ending, store.Done, "")
+	_, err := w.Service.Holder.Release(t.Context(), ending, lease.Done, "")
 	require.NoError(t, err)
 
 	b := w.open(w.AdminToken, "/locks")
@@ -226,14 +227,14 @@ func TestPeopleSeeOnlyWhatTheyMayOpen(t *testing.T) {
 	w.silence(id)
 	const sections = "[...document.querySelectorAll('.bar nav a')].map(a => a.innerText).join()"
 
-	viewer := w.open(w.Token(t, "viewer@example.com", auth.LocksView), "/locks")
+	viewer := w.open(w.Token(t, "viewer@example.com", access.LocksView), "/locks")
 	viewer.see(row(id), "secret-job", "Stale")
 	viewer.lacks(row(id) + " .buttons button")
 	assert.Equal(t, "Locks,Tables,Jobs,Timeline,Dataflows", viewer.value(sections))
 	for _, action := range []string{"abort", "release"} {
 		assert.Contains(t, viewer.value(fmt.Sprintf("fetch('/locks/%s?lease=%s', {method: 'POST'}).then(r => r.text())", action, id)), "lacks the permission locks:manage")
 	}
-	assert.Equal(t, store.Held, w.lease(id).State)
+	assert.Equal(t, lease.Held, w.lease(id).State)
 	viewer.visit("/table?name=" + sales)
 	viewer.see("#line", "secret-job")
 	viewer.lacks("#editor, button.risky")
@@ -242,7 +243,7 @@ func TestPeopleSeeOnlyWhatTheyMayOpen(t *testing.T) {
 		viewer.see("main", "Not permitted")
 	}
 
-	editor := w.open(w.Token(t, "editor@example.com", auth.EditWarehouse), "/tables?q="+w.Env.Database)
+	editor := w.open(w.Token(t, "editor@example.com", access.EditWarehouse), "/tables?q="+w.Env.Database)
 	assert.Equal(t, "Tables,Jobs,Dataflows", editor.value(sections))
 	editor.see("tr", sales, "Stale 1 holder")
 	editor.lacks("tr", raw)

@@ -11,11 +11,12 @@ import (
 
 	"github.com/tablelock/tablelock/api/page"
 	"github.com/tablelock/tablelock/internal/config"
-	"github.com/tablelock/tablelock/internal/locks"
-	"github.com/tablelock/tablelock/internal/servertest"
-	"github.com/tablelock/tablelock/internal/store"
-	"github.com/tablelock/tablelock/internal/teststack"
+	"github.com/tablelock/tablelock/internal/lease"
+	"github.com/tablelock/tablelock/internal/lease/admin"
+	"github.com/tablelock/tablelock/internal/lease/holder"
 	"github.com/tablelock/tablelock/lockengine"
+	"github.com/tablelock/tablelock/test/kit/servertest"
+	"github.com/tablelock/tablelock/test/kit/teststack"
 )
 
 func TestMain(m *testing.M) { teststack.Main(m) }
@@ -42,7 +43,7 @@ func start(t *testing.T, cfg config.Config) *world {
 // open signs a new tab in by a link, and goes to path.
 func (w *world) open(token, path string) *tab {
 	w.t.Helper()
-	link, err := page.SignInLink(w.t.Context(), w.Ops, "", token)
+	link, err := page.SignInLink(w.t.Context(), w.Service, "", token)
 	require.NoError(w.t, err)
 	b := newTab(w.t, w.URL)
 	b.visit(link)
@@ -64,8 +65,8 @@ func (w *world) table(name string) string {
 func (w *world) ask(who lockengine.Who, request lockengine.Request) string {
 	w.t.Helper()
 	id := uuid.NewString()
-	_, err := w.Ops.Manager.Ask(w.t.Context(), locks.Ask{
-		ID: id, JobID: id, Who: who, Request: request, Remote: &locks.Remote{Process: store.Process{Name: "etl-1:77", Role: "run", Version: "v1.2.3"}},
+	_, err := w.Service.Holder.Request(w.t.Context(), holder.Request{
+		ID: id, JobID: id, Who: who, Request: request, Remote: &holder.Remote{Process: lease.Process{Name: "etl-1:77", Role: "run", Version: "v1.2.3"}},
 	})
 	require.NoError(w.t, err)
 	return id
@@ -76,16 +77,16 @@ func job(name string) lockengine.Who { return lockengine.Who{Job: name} }
 func (w *world) hold(who lockengine.Who, request lockengine.Request) string {
 	w.t.Helper()
 	id := w.ask(who, request)
-	_, err := w.Ops.Manager.Await(w.t.Context(), id, nil)
+	_, err := w.Service.Holder.Await(w.t.Context(), id, nil)
 	require.NoError(w.t, err)
 	return id
 }
 
 func (w *world) release(id string) {
 	w.t.Helper()
-	_, err := w.Ops.Manager.Release(w.t.Context(), id, store.Done, "")
+	_, err := w.Service.Holder.Release(w.t.Context(), id, lease.Done, "")
 	require.NoError(w.t, err)
-	_, err = w.Ops.Manager.AwaitEnd(w.t.Context(), id)
+	_, err = w.Service.Holder.AwaitEnd(w.t.Context(), id)
 	require.NoError(w.t, err)
 }
 
@@ -97,7 +98,7 @@ func (w *world) work(who lockengine.Who, request lockengine.Request) (string, ch
 	w.t.Cleanup(running.Wait)
 	running.Go(func() {
 		// The tests read how it ended from the page.
-		_ = w.Ops.Manager.Hold(w.t.Context(), locks.Ask{ID: id, JobID: id, Who: who, Request: request}, nil, func(ctx context.Context, h *locks.Holding) error {
+		_ = w.Service.Holder.Hold(w.t.Context(), holder.Request{ID: id, JobID: id, Who: who, Request: request}, nil, func(ctx context.Context, h *holder.Holding) error {
 			for {
 				select {
 				case <-ctx.Done():
@@ -114,8 +115,8 @@ func (w *world) work(who lockengine.Who, request lockengine.Request) (string, ch
 		})
 	})
 	teststack.Eventually(w.t, "it holds", func() bool {
-		l, err := w.Ops.Manager.Get(w.t.Context(), id)
-		return err == nil && l.State == store.Held
+		l, err := w.Service.Holder.Get(w.t.Context(), id)
+		return err == nil && l.State == lease.Held
 	})
 	return id, statements
 }
@@ -126,14 +127,14 @@ const slowStatement = "SELECT sum(sleepEachRow(0.1)) FROM numbers(6000) SETTINGS
 func (w *world) awaitStatement(id string) {
 	w.t.Helper()
 	teststack.Eventually(w.t, "its statement runs", func() bool {
-		list, err := w.Ops.Manager.List(w.t.Context(), locks.Filter{Text: id})
+		list, err := w.Service.Admin.List(w.t.Context(), admin.Filter{Text: id})
 		return err == nil && list.Holders[0].Statements != nil && list.Holders[0].Statements.Count > 0
 	})
 }
 
 func (w *world) sql(sql string, args ...any) {
 	w.t.Helper()
-	_, err := w.Ops.Manager.Store().Pool().Exec(w.t.Context(), sql, args...)
+	_, err := w.Service.Holder.DB.Pool().Exec(w.t.Context(), sql, args...)
 	require.NoError(w.t, err)
 }
 
@@ -143,9 +144,9 @@ func (w *world) silence(id string) {
 	w.sql(`UPDATE tablelock.leases SET heartbeat_at = now() - interval '70 minutes' WHERE id = $1`, id)
 }
 
-func (w *world) lease(id string) *store.Lease {
+func (w *world) lease(id string) *lease.Lease {
 	w.t.Helper()
-	l, err := w.Ops.Manager.Get(w.t.Context(), id)
+	l, err := w.Service.Holder.Get(w.t.Context(), id)
 	require.NoError(w.t, err)
 	return l
 }

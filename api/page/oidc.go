@@ -12,7 +12,7 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/oauth2"
 
-	"github.com/tablelock/tablelock/internal/auth"
+	"github.com/tablelock/tablelock/internal/model/access"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -23,7 +23,7 @@ const attemptCookie = "tablelock_oidc"
 type provider = atomic.Pointer[oidc.Provider]
 
 func (c *call) oauth() (*oauth2.Config, error) {
-	cfg := c.ops.Config.OIDC
+	cfg := c.service.Config.OIDC
 	if cfg.Issuer == "" {
 		return nil, lockengine.Errorf(lockengine.NotFound, "single sign-on is not configured")
 	}
@@ -40,7 +40,7 @@ func (c *call) oauth() (*oauth2.Config, error) {
 	}
 	return &oauth2.Config{
 		ClientID: cfg.ClientID, ClientSecret: cfg.ClientSecret, Endpoint: c.provider.Load().Endpoint(), Scopes: []string{oidc.ScopeOpenID, "email"},
-		RedirectURL: cmp.Or(cfg.RedirectURL, strings.TrimSuffix(cmp.Or(c.ops.Config.PublicURL, base), "/")+"/sign-in/callback"),
+		RedirectURL: cmp.Or(cfg.RedirectURL, strings.TrimSuffix(cmp.Or(c.service.Config.PublicURL, base), "/")+"/sign-in/callback"),
 	}, nil
 }
 
@@ -52,7 +52,7 @@ func (c *call) providerFailed(how string, err error) error {
 func (c *call) startOIDC() error {
 	client, err := c.oauth()
 	if err != nil {
-		return c.enter(auth.Principal{}, c.get("next"), err)
+		return c.enter(access.Principal{}, c.get("next"), err)
 	}
 	state, nonce, verifier := rand.Text(), rand.Text(), oauth2.GenerateVerifier()
 	attempt := url.Values{"state": {state}, "nonce": {nonce}, "verifier": {verifier}, "next": {c.get("next")}}
@@ -63,10 +63,10 @@ func (c *call) startOIDC() error {
 func (c *call) finishOIDC() error {
 	attempt, _ := url.ParseQuery(c.cookie(attemptCookie)) // A damaged one has no state.
 	c.setCookie(attemptCookie, "", -time.Second)
-	var p auth.Principal
+	var p access.Principal
 	email, err := c.verifiedEmail(attempt)
 	if err == nil {
-		p, err = c.ops.Directory.Lookup(c.ctx, email, auth.Page)
+		p, err = c.service.Directory.Lookup(c.ctx, email, access.Page)
 	}
 	return c.enter(p, attempt.Get("next"), err)
 }
@@ -102,7 +102,7 @@ func (c *call) verifiedEmail(attempt url.Values) (string, error) {
 		return "", lockengine.Errorf(lockengine.Unauthenticated, "the sign-on provider answered for another sign-in; try again")
 	case claims.Email == "" || claims.Verified != nil && !*claims.Verified:
 		return "", lockengine.Errorf(lockengine.Forbidden, "the sign-on provider gave no verified email address")
-	case claims.Verified == nil && !c.ops.Config.OIDC.AssumeVerified:
+	case claims.Verified == nil && !c.service.Config.OIDC.AssumeVerified:
 		// Where people can set their own address, anyone could otherwise sign in as an admin.
 		return "", lockengine.Errorf(lockengine.Forbidden,
 			"the sign-on provider does not say whether the email address is verified; if only its admins can set addresses, set oidc.assume_verified")

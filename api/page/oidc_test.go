@@ -19,9 +19,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/oauth2"
 
-	"github.com/tablelock/tablelock/internal/auth"
 	"github.com/tablelock/tablelock/internal/config"
-	"github.com/tablelock/tablelock/internal/servertest"
+	"github.com/tablelock/tablelock/internal/model/access"
+	"github.com/tablelock/tablelock/test/kit/servertest"
 )
 
 // provider signs anyone in at once. Its claims replace those of a valid identity, and null removes one.
@@ -74,7 +74,7 @@ func withProvider(t *testing.T, assumeVerified bool) (s *servertest.Server, b *t
 	p, cfg := startProvider(t), calm()
 	cfg.OIDC = config.OIDC{Issuer: p.url, ClientID: "tablelock", ClientSecret: "client-secret", AssumeVerified: assumeVerified}
 	s = servertest.Start(t, cfg)
-	s.Token(t, "ops@example.com", auth.LocksView)
+	s.Token(t, "ops@example.com", access.LocksView)
 	b = newTab(t, s.URL)
 	return s, b, func(claims string) {
 		p.mu.Lock()
@@ -112,7 +112,7 @@ func TestSingleSignOn(t *testing.T) {
 	signIn(`{}`)
 	b.see("h1", "Jobs")
 	b.see(".account", "ops@example.com")
-	require.NoError(t, s.Ops.Directory.RemoveUser(t.Context(), s.Admin, "ops@example.com"))
+	require.NoError(t, s.Service.Directory.RemoveUser(t.Context(), s.Admin, "ops@example.com"))
 	b.visit("/jobs")
 	b.see("h1", "Sign in")
 	assert.NotContains(t, s.Log(), "client-secret")

@@ -4,19 +4,19 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tablelock/tablelock/internal/auth"
-	"github.com/tablelock/tablelock/internal/locks"
-	"github.com/tablelock/tablelock/internal/store"
+	"github.com/tablelock/tablelock/internal/lease"
+	"github.com/tablelock/tablelock/internal/lease/admin"
+	"github.com/tablelock/tablelock/internal/model/access"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
 // holder returns the lease that a confirmation is about.
-func (c *call) holder() (*store.Lease, error) {
-	if err := c.who.Require(auth.LocksManage); err != nil {
+func (c *call) holder() (*lease.Lease, error) {
+	if err := c.who.Require(access.LocksManage); err != nil {
 		return nil, err
 	}
-	l, err := c.ops.Lease(c.ctx, c.who, c.get("lease"))
-	if err == nil && l.State != store.Held && l.State != store.Releasing {
+	l, err := c.service.Lease(c.ctx, c.who, c.get("lease"))
+	if err == nil && l.State != lease.Held && l.State != lease.Releasing {
 		return nil, lockengine.Errorf(lockengine.NotFound, "%s does not hold its lock any more", l.Who)
 	}
 	return l, err
@@ -39,7 +39,7 @@ func (c *call) askRelease() error {
 }
 
 func (c *call) abort() error {
-	result, err := c.ops.Abort(c.ctx, c.who, c.get("lease"), c.get("reason"))
+	result, err := c.service.Abort(c.ctx, c.who, c.get("lease"), c.get("reason"))
 	if err != nil {
 		return c.tell(refusal("Not aborted", c.explain(err)))
 	}
@@ -47,15 +47,15 @@ func (c *call) abort() error {
 }
 
 func (c *call) release() error {
-	result, err := c.ops.ReleaseNow(c.ctx, c.who, c.get("lease"), c.get("reason"))
+	result, err := c.service.ReleaseNow(c.ctx, c.who, c.get("lease"), c.get("reason"))
 	if err != nil {
 		return c.tell(refusal("Not released", c.explain(err)))
 	}
 	return c.tell(outcome(result, c.get("subject"), "Released", "Still releasing"))
 }
 
-func outcome(result locks.Result, subject, released, releasing string) toast {
-	if result.Outcome == locks.Released {
+func outcome(result admin.Result, subject, released, releasing string) toast {
+	if result.Outcome == admin.Released {
 		return toast{tone: good, title: released, subject: subject, text: "Its locks have passed on."}
 	}
 	lines := []string{"The lock passes on when ClickHouse is quiet for it. Its row shows what remains."}
@@ -70,7 +70,7 @@ func (c *call) askKill() error {
 	if err != nil {
 		return err
 	}
-	i := slices.IndexFunc(l.Waits, func(w store.Wait) bool { return w.Mutation == c.get("mutation") && w.Table == c.get("table") })
+	i := slices.IndexFunc(l.Waits, func(w lease.Wait) bool { return w.Mutation == c.get("mutation") && w.Table == c.get("table") })
 	if i < 0 {
 		return lockengine.Errorf(lockengine.NotFound, "the holder no longer waits for that mutation")
 	}
@@ -78,21 +78,21 @@ func (c *call) askKill() error {
 }
 
 func (c *call) kill() error {
-	if err := c.ops.KillMutation(c.ctx, c.who, c.get("lease"), c.get("table"), c.get("mutation"), c.get("reason")); err != nil {
+	if err := c.service.KillMutation(c.ctx, c.who, c.get("lease"), c.get("table"), c.get("mutation"), c.get("reason")); err != nil {
 		return c.tell(refusal("Mutation not killed", c.explain(err)))
 	}
 	return c.tell(toast{tone: good, title: "Mutation killed", subject: joined(c.get("mutation"), c.get("table")), text: "It may be partly applied. Check the table."})
 }
 
 func (c *call) askGone() error {
-	if err := c.who.Require(auth.LocksManage); err != nil {
+	if err := c.who.Require(access.LocksManage); err != nil {
 		return err
 	}
 	return c.open(goneDialog(c.get("replica")))
 }
 
 func (c *call) declareGone() error {
-	if err := c.ops.DeclareGone(c.ctx, c.who, c.get("replica"), c.get("reason")); err != nil {
+	if err := c.service.DeclareGone(c.ctx, c.who, c.get("replica"), c.get("reason")); err != nil {
 		return c.tell(refusal("Replica not declared gone", c.explain(err)))
 	}
 	return c.tell(toast{tone: good, title: "Replica declared gone", subject: c.get("replica"), text: "No release waits for it until it answers again."})

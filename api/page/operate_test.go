@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tablelock/tablelock/internal/auth"
-	"github.com/tablelock/tablelock/internal/store"
+	"github.com/tablelock/tablelock/internal/lease"
+	"github.com/tablelock/tablelock/internal/model/access"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -33,7 +33,7 @@ func TestAbort(t *testing.T) {
 	statements <- slowStatement
 	w.awaitStatement(id)
 	ended, demoted := w.hold(job("quick"), lockengine.Fact("stock")), w.hold(job("safe"), lockengine.Fact("orders"))
-	b := w.open(w.Token(t, "ops@example.com", auth.LocksManage), "/locks")
+	b := w.open(w.Token(t, "ops@example.com", access.LocksManage), "/locks")
 
 	b.click(row(id)+" button", "Abort")
 	b.see("dialog", "nightly · load", ".sales", "partly applied")
@@ -44,7 +44,7 @@ func TestAbort(t *testing.T) {
 	b.press(" ")
 	b.toast("Aborted and released", "nightly")
 	b.gone(row(id) + ", dialog[open]")
-	assert.Equal(t, store.Aborted, w.lease(id).Outcome)
+	assert.Equal(t, lease.Aborted, w.lease(id).Outcome)
 
 	b.click(row(ended)+" button", "Abort")
 	b.see("dialog", "quick")
@@ -54,7 +54,7 @@ func TestAbort(t *testing.T) {
 
 	b.click(row(demoted)+" button", "Abort")
 	b.see("dialog", "safe")
-	_, err := w.Ops.Directory.SetRoles(t.Context(), w.Admin, "ops@example.com", []string{"observability-viewer"})
+	_, err := w.Service.Directory.SetRoles(t.Context(), w.Admin, "ops@example.com", []string{"observability-viewer"})
 	require.NoError(t, err)
 	b.click("dialog button", "Abort holder & release")
 	b.toast("Not aborted", "lacks the permission locks:manage")
@@ -87,7 +87,7 @@ func TestAbortThatLeavesItReleasing(t *testing.T) {
 
 	b.click(row(beaten)+" button", "Abort")
 	b.see("dialog", "other")
-	_, err := w.Ops.Abort(t.Context(), w.Admin, beaten, "")
+	_, err := w.Service.Abort(t.Context(), w.Admin, beaten, "")
 	require.NoError(t, err)
 	b.click("dialog button", "Abort holder & release")
 	b.toast("Not aborted", "already Releasing")
@@ -132,10 +132,10 @@ func TestReleaseNow(t *testing.T) {
 	release(dead, "dead", b.enterDoesNothing)
 	b.toast("Released", "dead")
 	b.gone(row(dead))
-	assert.Equal(t, store.ReleasedNow, w.lease(dead).Outcome)
+	assert.Equal(t, lease.ReleasedNow, w.lease(dead).Outcome)
 
 	release(waking, "waking", func() {
-		_, err := w.Ops.Manager.Renew(t.Context(), waking)
+		_, err := w.Service.Holder.Renew(t.Context(), waking)
 		require.NoError(t, err)
 	})
 	b.toast("Not released", "holder is alive", "etl-1:77 (run) last reported", "Abort")

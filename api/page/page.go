@@ -5,8 +5,6 @@
 // static/vendor holds the npm packages htmx.org and idiomorph, unchanged.
 package page
 
-//go:generate go run github.com/a-h/templ/cmd/templ@v0.3.1118 generate
-
 import (
 	"context"
 	"net/http"
@@ -14,24 +12,25 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/tablelock/tablelock/internal/ops"
+	"github.com/tablelock/tablelock/internal/service"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
+//go:generate go run github.com/a-h/templ/cmd/templ@v0.3.1118 generate
+
 // site is what all requests share.
 type site struct {
-	ops      *ops.Ops
+	service  *service.Service
 	log      *zap.Logger
 	serving  context.Context
-	sessions sessions
 	provider provider
 	// checking has a slot for each dataflow file that may be checked at once.
 	checking chan struct{}
 }
 
 // New returns the page, to be mounted at the root. Its event streams end with serving.
-func New(serving context.Context, o *ops.Ops, log *zap.Logger) http.Handler {
-	s := &site{ops: o, log: log, serving: serving, sessions: sessions{o}, checking: make(chan struct{}, 2)}
+func New(serving context.Context, o *service.Service, log *zap.Logger) http.Handler {
+	s := &site{service: o, log: log, serving: serving, checking: make(chan struct{}, 2)}
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /static/", serveStatic)
 	for pattern, h := range map[string]handler{
@@ -110,7 +109,7 @@ func New(serving context.Context, o *ops.Ops, log *zap.Logger) http.Handler {
 func (s *site) sameOrigin() *http.CrossOriginProtection {
 	protection := http.NewCrossOriginProtection()
 	// A proxy may rewrite the Host header, which is all that a plain-HTTP request can be compared with.
-	if public, err := url.Parse(s.ops.Config.PublicURL); err == nil && public.Host != "" {
+	if public, err := url.Parse(s.service.Config.PublicURL); err == nil && public.Host != "" {
 		_ = protection.AddTrustedOrigin(public.Scheme + "://" + public.Host) // A scheme and a host are an origin.
 	}
 	protection.SetDenyHandler(s.handle(func(*call) error {

@@ -1,6 +1,7 @@
 package page
 
 import (
+	"context"
 	"errors"
 	"net"
 	"net/http"
@@ -9,6 +10,8 @@ import (
 	"time"
 
 	"github.com/tablelock/tablelock/internal/auth"
+	"github.com/tablelock/tablelock/internal/model/access"
+	"github.com/tablelock/tablelock/internal/service"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -35,13 +38,13 @@ func (c *call) cookie(name string) string {
 func (c *call) setCookie(name, value string, life time.Duration) {
 	http.SetCookie(c.w, &http.Cookie{
 		Name: c.cookieName(name), Value: value, Path: "/", MaxAge: int(life.Seconds()), HttpOnly: true, SameSite: http.SameSiteLaxMode,
-		Secure: c.r.TLS != nil || strings.HasPrefix(c.ops.Config.PublicURL, "https:"),
+		Secure: c.r.TLS != nil || strings.HasPrefix(c.service.Config.PublicURL, "https:"),
 	})
 }
 
 func signedIn(next handler) handler {
 	return func(c *call) (err error) {
-		c.who, err = c.sessions.find(c.ctx, c.cookie(sessionCookie))
+		c.who, err = c.service.Directory.SignedIn(c.ctx, c.cookie(sessionCookie))
 		switch {
 		case err == nil:
 			return next(c)
@@ -66,14 +69,14 @@ func localPath(next string) string {
 func (c *call) signInForm() error { return c.render(http.StatusOK, c.signInPage(c.get("next"), "")) }
 
 func (c *call) signInByToken() error {
-	p, err := c.ops.Directory.Authenticate(c.ctx, strings.TrimSpace(c.r.PostFormValue("token")), auth.Page)
+	p, err := c.service.Directory.Authenticate(c.ctx, strings.TrimSpace(c.r.PostFormValue("token")), access.Page)
 	return c.enter(p, c.get("next"), err)
 }
 
 func (c *call) signInByLink() error {
-	p, err := c.sessions.redeem(c.ctx, c.get("code"))
+	p, err := c.service.Directory.RedeemLink(c.ctx, c.get("code"))
 	if errors.Is(err, lockengine.Unauthenticated) {
-		if _, err := c.sessions.find(c.ctx, c.cookie(sessionCookie)); err == nil {
+		if _, err := c.service.Directory.SignedIn(c.ctx, c.cookie(sessionCookie)); err == nil {
 			return c.redirect("/")
 		}
 		err = lockengine.Errorf(lockengine.Unauthenticated, "that link has been used or has expired; sign in with a token")
@@ -82,23 +85,34 @@ func (c *call) signInByLink() error {
 }
 
 // enter signs p in and goes on to next, or shows the form again with err.
-func (c *call) enter(p auth.Principal, next string, err error) error {
+func (c *call) enter(p access.Principal, next string, err error) error {
 	var secret string
 	if err == nil {
-		secret, err = c.sessions.add(c.ctx, p, false)
+		secret, err = c.service.Directory.AddSignIn(c.ctx, p, false)
 	}
 	if err != nil {
 		e := c.explain(err)
 		return c.render(statusOf(e.Code), c.signInPage(next, sentence(e.Message)))
 	}
-	c.setCookie(sessionCookie, secret, signInLife)
+	c.setCookie(sessionCookie, secret, auth.SignInLifetime)
 	return c.redirect(localPath(next))
 }
 
 func (c *call) signOut() error {
-	if err := c.sessions.remove(c.ctx, c.cookie(sessionCookie)); err != nil {
+	if err := c.service.Directory.SignOut(c.ctx, c.cookie(sessionCookie)); err != nil {
 		return err
 	}
 	c.setCookie(sessionCookie, "", -time.Second)
 	return c.redirect("/sign-in")
+}
+
+// SignInLink returns an address under baseURL that signs a browser in once, as
+// the owner of token. It does not contain the token.
+func SignInLink(ctx context.Context, s *service.Service, baseURL, token string) (string, error) {
+	p, err := s.Directory.Authenticate(ctx, token, access.Page)
+	if err != nil {
+		return "", err
+	}
+	secret, err := s.Directory.AddSignIn(ctx, p, true)
+	return baseURL + "/sign-in/link?code=" + secret, err
 }

@@ -4,10 +4,11 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/tablelock/tablelock/internal/auth"
-	"github.com/tablelock/tablelock/internal/job"
-	"github.com/tablelock/tablelock/internal/locks"
-	"github.com/tablelock/tablelock/internal/ops"
+	"github.com/tablelock/tablelock/internal/joblog"
+	"github.com/tablelock/tablelock/internal/lease/admin"
+	"github.com/tablelock/tablelock/internal/model/access"
+	"github.com/tablelock/tablelock/internal/model/job"
+	"github.com/tablelock/tablelock/internal/service"
 )
 
 const (
@@ -16,12 +17,12 @@ const (
 )
 
 func (c *call) tables() error {
-	tables, err := c.ops.Tables(c.ctx, c.who)
+	tables, err := c.service.Tables(c.ctx, c.who)
 	if err != nil {
 		return err
 	}
-	tables = slices.DeleteFunc(tables, func(t ops.Table) bool {
-		return !matches(c.get("q"), t.String(), t.Engine, t.Area, t.Workflow) || c.get("busy") != "" && t.Use == ops.Use{}
+	tables = slices.DeleteFunc(tables, func(t service.Table) bool {
+		return !matches(c.get("q"), t.String(), t.Engine, t.Area, t.Workflow) || c.get("busy") != "" && t.Use == service.Use{}
 	})
 	tables, p := paged(tables, c.get("page"), tablesPerPage)
 	return c.show(view{"Tables", "Tables", true}, c.tablesView(tables, p))
@@ -29,21 +30,21 @@ func (c *call) tables() error {
 
 // tablePage is everything on a table's page.
 type tablePage struct {
-	ops.TableDetail
+	service.TableDetail
 	// board is nil for someone who may not view locks.
 	board *board
 	loads []job.Load
-	jobs  job.Page
+	jobs  joblog.Page
 }
 
 func (c *call) table() (err error) {
 	var t tablePage
-	if t.TableDetail, err = c.ops.Table(c.ctx, c.who, c.get("name")); err != nil {
+	if t.TableDetail, err = c.service.Table(c.ctx, c.who, c.get("name")); err != nil {
 		return err
 	}
 	name := t.String()
-	if c.who.Can(auth.LocksView) {
-		b, err := c.board(locks.Filter{Table: name})
+	if c.who.Can(access.LocksView) {
+		b, err := c.board(admin.Filter{Table: name})
 		if err != nil {
 			return err
 		}
@@ -51,29 +52,29 @@ func (c *call) table() (err error) {
 		t.board = &b
 	}
 	var loadsErr, jobsErr error
-	t.loads, loadsErr = c.ops.Jobs.Loads(c.ctx, c.who, name)
-	t.jobs, jobsErr = c.ops.Jobs.List(c.ctx, c.who, job.Filter{Table: name, Limit: jobsOfTable})
+	t.loads, loadsErr = c.service.Loads.List(c.ctx, c.who, name)
+	t.jobs, jobsErr = c.service.Jobs.List(c.ctx, c.who, joblog.Filter{Table: name, Limit: jobsOfTable})
 	if err := cmp.Or(loadsErr, jobsErr); err != nil {
 		return err
 	}
 	return c.show(view{"Tables", name, true}, c.tableView(t))
 }
 
-func stateOf(u ops.Use) string {
+func stateOf(u service.Use) string {
 	switch {
 	case u.Stale > 0:
-		return locks.StateStale
+		return admin.StateStale
 	case u.Releasing > 0:
-		return locks.StateReleasing
+		return admin.StateReleasing
 	case u.Holders > 0:
-		return locks.StateHeld
+		return admin.StateHeld
 	case u.Waiters > 0:
 		return "waiting"
 	}
 	return "free"
 }
 
-func useNote(u ops.Use) string {
+func useNote(u service.Use) string {
 	var holders, waiters string
 	if u.Holders > 0 {
 		holders = count(u.Holders, "holder")
@@ -85,7 +86,7 @@ func useNote(u ops.Use) string {
 }
 
 // sizeOf is empty for an engine that does not know its size.
-func sizeOf(t ops.Table) (rows, bytes string) {
+func sizeOf(t service.Table) (rows, bytes string) {
 	if t.Rows != nil {
 		rows = number(int64(*t.Rows))
 	}

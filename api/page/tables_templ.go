@@ -12,11 +12,11 @@ import templruntime "github.com/a-h/templ/runtime"
 import (
 	"github.com/google/uuid"
 
-	"github.com/tablelock/tablelock/internal/job"
-	"github.com/tablelock/tablelock/internal/ops"
+	"github.com/tablelock/tablelock/internal/model/job"
+	"github.com/tablelock/tablelock/internal/service"
 )
 
-func (c *call) tablesView(tables []ops.Table, p pager) templ.Component {
+func (c *call) tablesView(tables []service.Table, p pager) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {
@@ -243,7 +243,7 @@ func (c *call) tablesView(tables []ops.Table, p pager) templ.Component {
 	})
 }
 
-func use(u ops.Use) templ.Component {
+func use(u service.Use) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {
@@ -519,7 +519,7 @@ func (c *call) tableView(t tablePage) templ.Component {
 	})
 }
 
-func columns(t ops.TableDetail) templ.Component {
+func columns(t service.TableDetail) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {

@@ -8,7 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tablelock/tablelock/internal/store"
+	"github.com/tablelock/tablelock/internal/lease"
+	"github.com/tablelock/tablelock/internal/postgres"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -52,14 +53,14 @@ type chart struct {
 
 // lane is one table's part of the chart.
 type lane struct {
-	line         lockengine.LineKey
+	line         lockengine.QueueKey
 	holds, waits []stretch
 	waited       time.Duration
 }
 
 // stretch is the part of a hold or a wait that is within the period.
 type stretch struct {
-	lease    *store.Lease
+	lease    *lease.Lease
 	parts    []lockengine.Part
 	from, to time.Time
 }
@@ -84,15 +85,15 @@ func (c *call) timeline() error {
 	if chosen, err := time.Parse(time.RFC3339, c.get("to")); err == nil && chosen.Before(to) {
 		to = chosen
 	}
-	f := store.HistoryFilter{From: to.Add(-p.length), To: to, Limit: mostLeases}
+	f := postgres.HistoryFilter{From: to.Add(-p.length), To: to, Limit: mostLeases}
 	if c.get("name") != "" {
 		table, err := c.namedTable()
 		if err != nil {
 			return err
 		}
-		f.Line = lockengine.Resource{Table: table.String()}.Line()
+		f.Queue = lockengine.Resource{Table: table.String()}.Queue()
 	}
-	leases, err := c.ops.History(c.ctx, c.who, f)
+	leases, err := c.service.History(c.ctx, c.who, f)
 	if err != nil {
 		return err
 	}
@@ -103,17 +104,17 @@ func (c *call) timeline() error {
 }
 
 // plot takes leases newest first.
-func plot(leases []*store.Lease, f store.HistoryFilter) chart {
+func plot(leases []*lease.Lease, f postgres.HistoryFilter) chart {
 	ch := chart{from: f.From, to: f.To}
 	if len(leases) == f.Limit {
-		ch.since = leases[len(leases)-1].AskedAt
+		ch.since = leases[len(leases)-1].RequestedAt
 	}
-	lanes := make(map[lockengine.LineKey]*lane)
+	lanes := make(map[lockengine.QueueKey]*lane)
 	for _, l := range slices.Backward(leases) {
 		ended := cmp.Or(l.EndedAt, &l.Now)
 		granted := cmp.Or(l.GrantedAt, ended)
 		for _, claim := range lockengine.Claims(l.Resources) {
-			if f.Line != "" && claim.Line != f.Line {
+			if f.Queue != "" && claim.Line != f.Queue {
 				continue
 			}
 			if lanes[claim.Line] == nil {
@@ -123,7 +124,7 @@ func plot(leases []*store.Lease, f store.HistoryFilter) chart {
 			if hold := whole.within(*granted, *ended); hold.length() > 0 {
 				ln.holds = append(ln.holds, hold)
 			}
-			if wait := whole.within(l.AskedAt, *granted); wait.length() > 0 && granted.Sub(l.AskedAt) >= briefWait {
+			if wait := whole.within(l.RequestedAt, *granted); wait.length() > 0 && granted.Sub(l.RequestedAt) >= briefWait {
 				ln.waits = append(ln.waits, wait)
 			}
 		}
@@ -173,7 +174,7 @@ func (ln *lane) blame(steps map[[2]string]cost) {
 			}
 			conflict, known := conflicts[shapeOf[i]]
 			if !known {
-				line := lockengine.Line{Key: ln.line, Holders: []*lockengine.Entry{{Parts: h.parts}}}
+				line := lockengine.Queue{Key: ln.line, Holders: []*lockengine.Entry{{Parts: h.parts}}}
 				conflict = line.Preview(&lockengine.Entry{Parts: w.parts}) != nil
 				conflicts[shapeOf[i]] = conflict
 			}
@@ -181,7 +182,7 @@ func (ln *lane) blame(steps map[[2]string]cost) {
 				caused[i], blocked = caused[i]+w.within(h.from, h.to).length(), true
 			}
 		}
-		return !blocked && len(w.lease.Lines) > 1
+		return !blocked && len(w.lease.Queues) > 1
 	})
 	for _, w := range ln.waits {
 		ln.waited += w.length()
@@ -201,7 +202,7 @@ func (ln *lane) blame(steps map[[2]string]cost) {
 }
 
 // stepName is the same for every run of a step. A workflow's id is not.
-func stepName(l *store.Lease) string {
+func stepName(l *lease.Lease) string {
 	job := l.Job
 	if l.Run != nil {
 		job = l.Run.WorkflowType
@@ -282,7 +283,7 @@ func (ch chart) tableCosts() []*lane {
 
 // cutShort reports whether the hold ended in any way but with its work done.
 func (b bar) cutShort() bool {
-	return b.merged == 0 && b.lease.Outcome != "" && b.lease.Outcome != store.Done
+	return b.merged == 0 && b.lease.Outcome != "" && b.lease.Outcome != lease.Done
 }
 
-func outcomeWords(o store.Outcome) string { return "as " + strings.ReplaceAll(string(o), "_", " ") }
+func outcomeWords(o lease.Outcome) string { return "as " + strings.ReplaceAll(string(o), "_", " ") }

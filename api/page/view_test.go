@@ -7,29 +7,30 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tablelock/tablelock/internal/store"
+	"github.com/tablelock/tablelock/internal/lease"
+	"github.com/tablelock/tablelock/internal/postgres"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
 func TestWaitingIsChargedToTheHoldersInTheWay(t *testing.T) {
 	began := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 	at := func(minute int) *time.Time { return new(began.Add(time.Duration(minute) * time.Minute)) }
-	lease := func(job string, r lockengine.Request, asked, granted, ended int) *store.Lease {
+	theLease := func(job string, r lockengine.Request, asked, granted, ended int) *lease.Lease {
 		resources, err := r.Resources("d")
 		require.NoError(t, err)
-		l := &store.Lease{ID: job, Who: lockengine.Who{Job: job}, Resources: resources, AskedAt: *at(asked), GrantedAt: at(granted), EndedAt: at(ended)}
+		l := &lease.Lease{ID: job, Who: lockengine.Who{Job: job}, Resources: resources, RequestedAt: *at(asked), GrantedAt: at(granted), EndedAt: at(ended)}
 		for _, claim := range lockengine.Claims(resources) {
-			l.Lines = append(l.Lines, claim.Line)
+			l.Queues = append(l.Queues, claim.Line)
 		}
 		return l
 	}
-	ch := plot([]*store.Lease{
-		lease("both", lockengine.Fact("customers", "sales"), 30, 45, 50),
-		lease("sales", lockengine.Fact("sales"), 25, 25, 45),
-		lease("crm-again", lockengine.Dimension("customers", "CRM"), -5, 10, 20),
-		lease("erp", lockengine.Dimension("customers", "ERP"), -8, -8, 20),
-		lease("crm", lockengine.Dimension("customers", "CRM"), -9, -9, 10),
-	}, store.HistoryFilter{From: began, To: *at(60), Limit: 100})
+	ch := plot([]*lease.Lease{
+		theLease("both", lockengine.Fact("customers", "sales"), 30, 45, 50),
+		theLease("sales", lockengine.Fact("sales"), 25, 25, 45),
+		theLease("crm-again", lockengine.Dimension("customers", "CRM"), -5, 10, 20),
+		theLease("erp", lockengine.Dimension("customers", "ERP"), -8, -8, 20),
+		theLease("crm", lockengine.Dimension("customers", "CRM"), -9, -9, 10),
+	}, postgres.HistoryFilter{From: began, To: *at(60), Limit: 100})
 
 	tables, steps := map[string]time.Duration{}, map[string]time.Duration{}
 	for _, ln := range ch.lanes {

@@ -1,74 +1,72 @@
+// Package auth keeps the users, roles, tokens and browser sign-ins, and says who
+// is calling. Nothing is cached, so a change of rights applies to the next request.
 package auth
 
 import (
 	"context"
 	"crypto/sha256"
 	"errors"
-	"fmt"
 	"net/mail"
 	"strings"
 	"unicode"
 
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
-
+	"github.com/tablelock/tablelock/internal/model/access"
+	"github.com/tablelock/tablelock/internal/postgres"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
 // Directory holds the users, roles and tokens. Its methods that take a
 // Principal check that person's permission themselves.
 type Directory struct {
-	pool     *pgxpool.Pool
+	db       *postgres.DB
 	throttle *throttle
 }
 
-// New returns the directory in a migrated database.
-func New(pool *pgxpool.Pool) *Directory {
-	return &Directory{pool: pool, throttle: newThrottle(pool.Config().MaxConns)}
+// New returns the directory in a database.
+func New(db *postgres.DB) *Directory {
+	return &Directory{db: db, throttle: newThrottle(db.MaxConnections())}
 }
 
-// rightsOfU selects the roles and the permissions of the user u.
-const rightsOfU = `
-	ARRAY(SELECT role FROM tablelock.user_roles WHERE email = u.email ORDER BY role),
-	ARRAY(SELECT DISTINCT unnest(r.permissions) FROM tablelock.user_roles ur
-	      JOIN tablelock.roles r ON r.name = ur.role WHERE ur.email = u.email ORDER BY 1)`
+func hashOf(secret string) []byte {
+	sum := sha256.Sum256([]byte(secret))
+	return sum[:]
+}
 
 // Authenticate returns the owner of a token. An unknown, revoked or expired
 // token is unauthenticated.
-func (d *Directory) Authenticate(ctx context.Context, token string, channel Channel) (Principal, error) {
+func (d *Directory) Authenticate(ctx context.Context, token string, channel access.Channel) (access.Principal, error) {
 	if !tokenPattern.MatchString(token) {
-		return Principal{}, errBadToken()
+		return access.Principal{}, errBadToken()
 	}
-	hash := sha256.Sum256([]byte(token))
-	return d.Throttle(ctx, token, func() (Principal, error) { return d.tokenOwner(ctx, `hash = $1`, hash[:], channel) })
+	return d.throttled(ctx, token, func() (access.Principal, error) { return d.tokenOwner(ctx, hashOf(token), "", channel) })
 }
 
-// TokenOwner is Authenticate for a caller that has seen the token before and
-// kept only its id, as a browser's sign-in does.
-func (d *Directory) TokenOwner(ctx context.Context, tokenID string, channel Channel) (Principal, error) {
-	return d.tokenOwner(ctx, `id = $1`, []byte(tokenID), channel)
+// TokenOwner is Authenticate for a caller that has seen the token before and kept only its id.
+func (d *Directory) TokenOwner(ctx context.Context, tokenID string, channel access.Channel) (access.Principal, error) {
+	return d.tokenOwner(ctx, nil, tokenID, channel)
 }
 
-func (d *Directory) tokenOwner(ctx context.Context, match string, key []byte, channel Channel) (Principal, error) {
-	p := Principal{Channel: channel}
-	var markUsed bool
-	err := d.pool.QueryRow(ctx, `
-		SELECT u.id, u.email, coalesce(u.last_used_at < now() - interval '1 minute', true),`+rightsOfU+`
-		FROM tablelock.tokens u
-		WHERE `+match+` AND revoked_at IS NULL AND (expires_at IS NULL OR expires_at > now())`, key,
-	).Scan(&p.TokenID, &p.Email, &markUsed, &p.Roles, &p.Permissions)
-	if errors.Is(err, pgx.ErrNoRows) {
-		return Principal{}, errBadToken()
+func (d *Directory) tokenOwner(ctx context.Context, hash []byte, id string, channel access.Channel) (access.Principal, error) {
+	t, err := d.db.Query.ValidToken(ctx, hash, id)
+	if errors.Is(err, lockengine.NotFound) {
+		err = errBadToken()
 	}
 	if err != nil {
-		return Principal{}, fmt.Errorf("check the token: %w", err)
+		return access.Principal{}, err
 	}
 	// Writing once a minute keeps a busy token's requests from queueing on its row.
-	if markUsed {
-		// The token is good either way, and the next request tries again.
-		_, _ = d.pool.Exec(ctx, `UPDATE tablelock.tokens SET last_used_at = now() WHERE id = $1`, p.TokenID)
+	if t.Unmarked {
+		_ = d.db.Query.MarkTokenUsed(ctx, t.ID) // The token is good either way, and the next request tries again.
 	}
-	return p, nil
+	return access.Principal{Email: t.Email, Roles: t.Roles, Permissions: permissionsOf(t.Permissions), Channel: channel, TokenID: t.ID}, nil
+}
+
+func permissionsOf(names []string) []access.Permission {
+	permissions := make([]access.Permission, len(names))
+	for i, name := range names {
+		permissions[i] = access.Permission(name)
+	}
+	return permissions
 }
 
 func errBadToken() error {
@@ -78,22 +76,16 @@ func errBadToken() error {
 
 // Lookup returns a person's present rights. Someone who is not a user, or is
 // one no longer, is forbidden.
-func (d *Directory) Lookup(ctx context.Context, email string, channel Channel) (Principal, error) {
+func (d *Directory) Lookup(ctx context.Context, email string, channel access.Channel) (access.Principal, error) {
 	email, err := parseEmail(email)
 	if err != nil {
-		return Principal{}, err
+		return access.Principal{}, err
 	}
-	p := Principal{Email: email, Channel: channel}
-	err = d.pool.QueryRow(ctx, `SELECT`+rightsOfU+` FROM tablelock.users u WHERE email = $1`, email).
-		Scan(&p.Roles, &p.Permissions)
-	if errors.Is(err, pgx.ErrNoRows) {
-		return Principal{}, lockengine.Errorf(lockengine.Forbidden,
-			"%s is not a user; an admin can add them with 'tablelock user add'", email)
+	user, err := findUser(ctx, d.db.Query, email)
+	if errors.Is(err, lockengine.NotFound) {
+		err = lockengine.Errorf(lockengine.Forbidden, "%s is not a user; an admin can add them with 'tablelock user add'", email)
 	}
-	if err != nil {
-		return Principal{}, fmt.Errorf("look up %s: %w", email, err)
-	}
-	return p, nil
+	return access.Principal{Email: user.Email, Roles: user.Roles, Permissions: user.Permissions, Channel: channel}, err
 }
 
 const maxEmailBytes = 254
@@ -106,17 +98,5 @@ func parseEmail(text string) (string, error) {
 		return "", lockengine.Errorf(lockengine.Invalid,
 			"a user is named by a plain email address of up to %d bytes, such as ops@example.com", maxEmailBytes)
 	}
-	return FoldEmail(text), nil
-}
-
-// FoldEmail puts an address in lower case. It leaves alone a character that is not
-// the capital of its own lower case, such as İ or the Kelvin sign. Those would
-// become i and k, and so let one person's address pass for another's.
-func FoldEmail(address string) string {
-	return strings.Map(func(r rune) rune {
-		if lower := unicode.ToLower(r); unicode.ToUpper(lower) == r {
-			return lower
-		}
-		return r
-	}, address)
+	return access.FoldEmail(text), nil
 }

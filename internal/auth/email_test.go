@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tablelock/tablelock/internal/auth"
+	"github.com/tablelock/tablelock/internal/model/access"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -16,7 +17,7 @@ func TestAnAddressMatchesOnlyItsOwnLettersInAnotherCase(t *testing.T) {
 	require.NoError(t, second(f.AddUser(ctx, f.admin, stored, nil)))
 	require.NoError(t, second3(f.CreateToken(ctx, f.admin, auth.NewToken{Email: stored})))
 	finds := func(email string) bool {
-		p, err := f.Lookup(ctx, email, auth.Page)
+		p, err := f.Lookup(ctx, email, access.Page)
 		if err != nil {
 			require.ErrorIs(t, err, lockengine.Forbidden)
 		}

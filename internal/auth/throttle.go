@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/tablelock/tablelock/internal/model/access"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -27,18 +28,18 @@ type throttle struct {
 	swept time.Time
 }
 
-func newThrottle(connections int32) *throttle {
+func newThrottle(connections int) *throttle {
 	return &throttle{unknown: semaphore.NewWeighted(max(1, int64(connections)/6)), valid: make(map[[sha256.Size]byte]time.Time)}
 }
 
-// Throttle runs lookUp, which checks a secret that anyone could have sent. Unless
+// throttled runs lookUp, which checks a secret that anyone could have sent. Unless
 // that secret was valid the last time, it queues for one of a few connections.
 // None is refused, so a holder can still renew at a server that has never seen its token.
-func (d *Directory) Throttle(ctx context.Context, secret string, lookUp func() (Principal, error)) (Principal, error) {
+func (d *Directory) throttled(ctx context.Context, secret string, lookUp func() (access.Principal, error)) (access.Principal, error) {
 	t, hash := d.throttle, sha256.Sum256([]byte(secret))
 	if !t.knows(hash) {
 		if err := t.unknown.Acquire(ctx, 1); err != nil {
-			return Principal{}, lockengine.Errorf(lockengine.Unavailable, "the server could not check the token or sign-in in time; try again")
+			return access.Principal{}, lockengine.Errorf(lockengine.Unavailable, "the server could not check the token or sign-in in time; try again")
 		}
 		defer t.unknown.Release(1)
 	}

@@ -1,15 +1,15 @@
 package auth
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
-	"github.com/tablelock/tablelock/internal/store"
+	"github.com/tablelock/tablelock/internal/model/access"
+	"github.com/tablelock/tablelock/internal/postgres/query"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -18,16 +18,26 @@ type User struct {
 	Email       string
 	CreatedAt   time.Time
 	Roles       []string
-	Permissions []Permission
+	Permissions []access.Permission
 }
 
-const selectUsers = `SELECT u.email, u.created_at,` + rightsOfU + ` FROM tablelock.users u`
+func userOf(u query.UsersRow) User {
+	return User{Email: u.Email, CreatedAt: u.CreatedAt, Roles: u.Roles, Permissions: permissionsOf(u.Permissions)}
+}
+
+func findUser(ctx context.Context, q *query.Queries, email string) (User, error) {
+	users, err := q.Users(ctx, email, "", 1)
+	if len(users) == 0 || users[0].Email != email {
+		return User{}, cmp.Or(err, errNoUser(email))
+	}
+	return userOf(users[0]), nil
+}
 
 // AddUser adds a user with the given roles.
-func (d *Directory) AddUser(ctx context.Context, by Principal, email string, roles []string) (User, error) {
-	return d.editUser(ctx, by, "user_add", email, roles, func(tx pgx.Tx, email string) error {
-		tag, err := tx.Exec(ctx, `INSERT INTO tablelock.users (email) VALUES ($1) ON CONFLICT DO NOTHING`, email)
-		if err == nil && tag.RowsAffected() == 0 {
+func (d *Directory) AddUser(ctx context.Context, by access.Principal, email string, roles []string) (User, error) {
+	return d.editUser(ctx, by, "user_add", email, roles, func(q *query.Queries, email string) error {
+		added, err := q.InsertUser(ctx, email)
+		if err == nil && len(added) == 0 {
 			return lockengine.Errorf(lockengine.Conflict, "%s is already a user; 'tablelock user set-roles' changes their roles", email)
 		}
 		return err
@@ -35,71 +45,65 @@ func (d *Directory) AddUser(ctx context.Context, by Principal, email string, rol
 }
 
 // SetRoles replaces a user's roles.
-func (d *Directory) SetRoles(ctx context.Context, by Principal, email string, roles []string) (User, error) {
-	return d.editUser(ctx, by, "user_set_roles", email, roles, func(tx pgx.Tx, email string) error {
-		var exists bool
-		err := tx.QueryRow(ctx, `
-			WITH dropped AS (DELETE FROM tablelock.user_roles WHERE email = $1)
-			SELECT EXISTS (SELECT FROM tablelock.users WHERE email = $1)`, email).Scan(&exists)
-		if err == nil && !exists {
-			return errNoUser(email)
-		}
-		return err
+func (d *Directory) SetRoles(ctx context.Context, by access.Principal, email string, roles []string) (User, error) {
+	return d.editUser(ctx, by, "user_set_roles", email, roles, func(q *query.Queries, email string) error {
+		_, err := findUser(ctx, q, email)
+		return cmp.Or(err, q.RevokeRoles(ctx, email))
 	})
 }
 
 // editUser gives roles to the user that prepare leaves without any.
-func (d *Directory) editUser(ctx context.Context, by Principal, action, email string, roles []string,
-	prepare func(tx pgx.Tx, email string) error,
+func (d *Directory) editUser(ctx context.Context, by access.Principal, action, email string, roles []string,
+	prepare func(q *query.Queries, email string) error,
 ) (user User, err error) {
-	if err := by.Require(Admin); err != nil {
+	if err := by.Require(access.Admin); err != nil {
 		return User{}, err
 	}
 	if email, err = parseEmail(email); err != nil {
 		return User{}, err
 	}
-	err = d.edit(ctx, by.Actor(), action, func(tx pgx.Tx) (edited, error) {
-		if err := prepare(tx, email); err != nil {
+	err = d.edit(ctx, by.Actor(), action, func(q *query.Queries) (edited, error) {
+		if err := prepare(q, email); err != nil {
 			return edited{}, err
 		}
-		if err := grantRoles(ctx, tx, email, roles); err != nil {
+		if err := grantRoles(ctx, q, email, roles); err != nil {
 			return edited{}, err
 		}
-		rows, _ := tx.Query(ctx, selectUsers+` WHERE email = $1`, email)
-		user, err = pgx.CollectOneRow(rows, pgx.RowToStructByPos[User])
+		user, err = findUser(ctx, q, email)
 		return edited{email, fmt.Sprint("roles ", user.Roles)}, err
 	})
 	return user, err
 }
 
-func grantRoles(ctx context.Context, tx pgx.Tx, email string, roles []string) error {
-	rows, _ := tx.Query(ctx, `SELECT name FROM tablelock.roles ORDER BY name`)
-	known, err := pgx.CollectRows(rows, pgx.RowTo[string])
+func grantRoles(ctx context.Context, q *query.Queries, email string, roles []string) error {
+	all, err := q.Roles(ctx, "", 0)
 	if err != nil {
 		return err
+	}
+	var known []string
+	for _, role := range all {
+		known = append(known, role.Name)
 	}
 	for _, role := range roles {
 		if !slices.Contains(known, role) {
 			return lockengine.Errorf(lockengine.Invalid, "there is no role %.80q; the roles are %s", role, strings.Join(known, ", "))
 		}
 	}
-	_, err = tx.Exec(ctx, `
-		INSERT INTO tablelock.user_roles (email, role) SELECT $1, unnest($2::text[]) ON CONFLICT DO NOTHING`, email, roles)
-	return err
+	return q.GrantRoles(ctx, email, roles)
 }
 
 // RemoveUser removes a user and their tokens.
-func (d *Directory) RemoveUser(ctx context.Context, by Principal, email string) error {
-	if err := by.Require(Admin); err != nil {
+func (d *Directory) RemoveUser(ctx context.Context, by access.Principal, email string) error {
+	if err := by.Require(access.Admin); err != nil {
 		return err
 	}
 	email, err := parseEmail(email)
 	if err != nil {
 		return err
 	}
-	return d.edit(ctx, by.Actor(), "user_remove", func(tx pgx.Tx) (edited, error) {
-		tag, err := tx.Exec(ctx, `DELETE FROM tablelock.users WHERE email = $1`, email)
-		if err == nil && tag.RowsAffected() == 0 {
+	return d.edit(ctx, by.Actor(), "user_remove", func(q *query.Queries) (edited, error) {
+		removed, err := q.DeleteUser(ctx, email)
+		if err == nil && len(removed) == 0 {
 			err = errNoUser(email)
 		}
 		return edited{target: email}, err
@@ -107,18 +111,18 @@ func (d *Directory) RemoveUser(ctx context.Context, by Principal, email string) 
 }
 
 // Users lists the users who have a role, or all if role is empty, by email.
-func (d *Directory) Users(ctx context.Context, by Principal, role string, page Paging) (users []User, next string, err error) {
-	if err := by.Require(Admin); err != nil {
+func (d *Directory) Users(ctx context.Context, by access.Principal, role string, page Paging) (users []User, next string, err error) {
+	if err := by.Require(access.Admin); err != nil {
 		return nil, "", err
 	}
-	rows, _ := d.pool.Query(ctx, selectUsers+`
-		WHERE ($1 = '' OR EXISTS (SELECT FROM tablelock.user_roles WHERE email = u.email AND role = $1)) AND email > $2
-		ORDER BY email LIMIT $3`, role, page.After, page.fetch())
-	if users, err = pgx.CollectRows(rows, pgx.RowToStructByPos[User]); err != nil {
-		return nil, "", fmt.Errorf("list users: %w", err)
+	rows, err := d.db.Query.Users(ctx, page.After, role, page.fetch()+1)
+	for _, row := range rows {
+		if row.Email != page.After {
+			users = append(users, userOf(row))
+		}
 	}
 	users, next = cut(users, page, func(u User) string { return u.Email })
-	return users, next, nil
+	return users, next, err
 }
 
 // Bootstrap makes email a user with every permission and returns a new token
@@ -129,15 +133,15 @@ func (d *Directory) Bootstrap(ctx context.Context, email string) (secret string,
 	if email, err = parseEmail(email); err != nil {
 		return "", err
 	}
-	err = d.edit(ctx, store.System, "bootstrap", func(tx pgx.Tx) (edited, error) {
-		if _, err := tx.Exec(ctx, `INSERT INTO tablelock.users (email) VALUES ($1) ON CONFLICT DO NOTHING`, email); err != nil {
+	err = d.edit(ctx, access.System, "bootstrap", func(q *query.Queries) (edited, error) {
+		if _, err := q.InsertUser(ctx, email); err != nil {
 			return edited{}, err
 		}
-		if err := grantRoles(ctx, tx, email, []string{AdminRole}); err != nil {
+		if err := grantRoles(ctx, q, email, []string{AdminRole}); err != nil {
 			return edited{}, err
 		}
 		var token Token
-		token, secret, err = insertToken(ctx, tx, NewToken{Email: email, Name: "bootstrap"})
+		token, secret, err = insertToken(ctx, q, NewToken{Email: email, Name: "bootstrap"})
 		return edited{email, "role " + AdminRole + ", token " + token.ID}, err
 	})
 	return secret, err

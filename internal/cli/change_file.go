@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tablelock/tablelock/internal/change"
 	"github.com/tablelock/tablelock/internal/rest"
+	"github.com/tablelock/tablelock/internal/schemachange"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -52,13 +52,13 @@ func (a *app) readSQLFile(path string, flag databaseFlag) (sqlFile, error) {
 		return sqlFile{}, err
 	}
 	defer f.Close()
-	content, err := io.ReadAll(io.LimitReader(f, change.MaxFileBytes+1))
+	content, err := io.ReadAll(io.LimitReader(f, schemachange.MaxFileBytes+1))
 	if err != nil {
 		return sqlFile{}, usagef("%v", err)
 	}
-	if len(content) > change.MaxFileBytes {
+	if len(content) > schemachange.MaxFileBytes {
 		return sqlFile{}, lockengine.Errorf(lockengine.TooLarge,
-			"%s is over the limit of %d MiB; for rows, use 'tablelock change upload'", path, change.MaxFileBytes>>20)
+			"%s is over the limit of %d MiB; for rows, use 'tablelock change upload'", path, schemachange.MaxFileBytes>>20)
 	}
 	return sqlFile{content, optional(database)}, nil
 }

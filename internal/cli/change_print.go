@@ -5,9 +5,8 @@ import (
 	"io"
 	"strconv"
 
-	"github.com/tablelock/tablelock/internal/change"
+	"github.com/tablelock/tablelock/internal/model/change"
 	"github.com/tablelock/tablelock/internal/rest"
-	"github.com/tablelock/tablelock/internal/statement"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -72,7 +71,7 @@ func yesNo(b bool) string {
 	return "no"
 }
 
-func skippedFields(w io.Writer, sections []statement.Skipped) {
+func skippedFields(w io.Writer, sections []change.Skipped) {
 	for _, skipped := range sections {
 		field(w, "Skipped", skipped.String())
 	}

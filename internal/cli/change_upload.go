@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tablelock/tablelock/internal/rest"
-	"github.com/tablelock/tablelock/internal/upload"
+	"github.com/tablelock/tablelock/internal/schemachange/upload"
 )
 
 var formatOfExtension = map[string]upload.Format{

@@ -9,16 +9,16 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tablelock/tablelock/internal/auth"
+	"github.com/tablelock/tablelock/internal/model/access"
 	"github.com/tablelock/tablelock/internal/rest"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
 // connect returns a client of the server in TABLELOCK_URL, with the token in
 // TABLELOCK_TOKEN. It sends nothing yet.
-func connect() (*rest.Client, error) { return connectAs(auth.CLI) }
+func connect() (*rest.Client, error) { return connectAs(access.CLI) }
 
-func connectAs(channel auth.Channel) (*rest.Client, error) {
+func connectAs(channel access.Channel) (*rest.Client, error) {
 	address, token := strings.TrimSpace(os.Getenv("TABLELOCK_URL")), strings.TrimSpace(os.Getenv("TABLELOCK_TOKEN"))
 	if address == "" {
 		return nil, usagef("TABLELOCK_URL is not set; set it to the server's address, or source the env file of 'tablelock dev'")

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tablelock/tablelock/internal/demo"
+	"github.com/tablelock/tablelock/internal/dev/demo"
 )
 
 func init() { register((*app).demo) }

@@ -22,8 +22,9 @@ import (
 	"github.com/tablelock/tablelock/api/page"
 	"github.com/tablelock/tablelock/internal/auth"
 	"github.com/tablelock/tablelock/internal/config"
-	"github.com/tablelock/tablelock/internal/devstack"
-	"github.com/tablelock/tablelock/internal/sample"
+	"github.com/tablelock/tablelock/internal/dev/devstack"
+	"github.com/tablelock/tablelock/internal/dev/sample"
+	"github.com/tablelock/tablelock/internal/model/access"
 	"github.com/tablelock/tablelock/internal/server"
 	"github.com/tablelock/tablelock/lockengine"
 )
@@ -157,7 +158,7 @@ func (d *devRun) serve(ctx context.Context) (err error) {
 		defer running.Wait()
 		defer stop()
 		running.Go(func() {
-			if err := sample.Run(sampling, srv.Ops, srv.Temporal, d.log); err != nil {
+			if err := sample.Run(sampling, srv.Service, srv.Temporal, d.log); err != nil {
 				d.log.Error("the sample loads stopped", zap.Error(err))
 			}
 		})
@@ -197,12 +198,12 @@ type devReady struct {
 }
 
 func (d *devRun) announce(ctx context.Context, srv *server.Server, opts server.Options) error {
-	token, err := d.token(ctx, srv.Ops.Directory)
+	token, err := d.token(ctx, srv.Service.Directory)
 	if err != nil {
 		return err
 	}
 	ready := devReady{URL: srv.URL, TemporalUIURL: opts.Config.TemporalUIURL, Given: d.stack.Given()}
-	if ready.SignInURL, err = page.SignInLink(ctx, srv.Ops, srv.URL, token); err != nil {
+	if ready.SignInURL, err = page.SignInLink(ctx, srv.Service, srv.URL, token); err != nil {
 		return err
 	}
 	ready.EnvFile, err = d.stack.WriteEnv([]devstack.Var{
@@ -235,7 +236,7 @@ func (r devReady) print(w io.Writer) {
 func (d *devRun) token(ctx context.Context, directory *auth.Directory) (string, error) {
 	path := filepath.Join(d.stack.Dir(), "token")
 	if kept, err := os.ReadFile(path); err == nil {
-		owner, err := directory.Authenticate(ctx, string(kept), auth.CLI)
+		owner, err := directory.Authenticate(ctx, string(kept), access.CLI)
 		if err == nil && slices.Contains(owner.Roles, auth.AdminRole) {
 			return string(kept), nil
 		}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tablelock/tablelock/internal/job"
+	"github.com/tablelock/tablelock/internal/model/job"
 	"github.com/tablelock/tablelock/internal/rest"
 	"github.com/tablelock/tablelock/lockengine"
 )
@@ -42,7 +42,7 @@ func (a *app) jobStarter(use, short string, start func(ctx context.Context, c *r
 }
 
 func (a *app) jobStart() *cobra.Command {
-	return a.jobStarter("start LOAD", "Start a configured load; on a busy table it waits its turn",
+	return a.jobStarter("start LOAD", "Start a configured load; on a busy table it waits in the queue",
 		func(ctx context.Context, c *rest.Client, load, id string) (*rest.Job, error) {
 			resp, err := c.StartJobWithResponse(ctx, rest.JobRequest{ID: id, Load: load})
 			if err != nil {

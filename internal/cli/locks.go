@@ -133,7 +133,7 @@ func printLocks(w io.Writer, list rest.LockList) {
 	if len(list.Holders) > 0 {
 		fmt.Fprintln(w)
 	}
-	printTable(w, "WAITS FOR\tPLACE\tWAITER\tWAITED\tREASON", list.Waiters, func(x rest.Waiter) []string {
+	printTable(w, "WAITS FOR\tPOSITION\tWAITER\tWAITED\tREASON", list.Waiters, func(x rest.Waiter) []string {
 		waited := age(x.Since)
 		if x.LongWait {
 			waited += " (long wait)"

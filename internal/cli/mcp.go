@@ -5,8 +5,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tablelock/tablelock/api/mcp"
-	"github.com/tablelock/tablelock/internal/auth"
 	"github.com/tablelock/tablelock/internal/buildinfo"
+	"github.com/tablelock/tablelock/internal/model/access"
 )
 
 func init() { register((*app).mcp) }
@@ -19,7 +19,7 @@ func (a *app) mcp() *cobra.Command {
 It has exactly the rights of TABLELOCK_TOKEN's owner, at the server in TABLELOCK_URL.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			c, err := connectAs(auth.MCP)
+			c, err := connectAs(access.MCP)
 			if err != nil {
 				return err
 			}

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tablelock/tablelock/internal/auth"
+	"github.com/tablelock/tablelock/internal/model/access"
 	"github.com/tablelock/tablelock/internal/rest"
 )
 
@@ -20,7 +20,7 @@ func (a *app) roleAdd() *cobra.Command {
 	return &cobra.Command{
 		Use:     "add NAME PERMISSION...",
 		Short:   "Define a role",
-		Long:    "Defines a role. The permissions are " + listed(auth.Permissions()) + ".",
+		Long:    "Defines a role. The permissions are " + listed(access.Permissions()) + ".",
 		Example: "  tablelock role add loader edit:warehouse edit:lake",
 		Args:    cobra.MinimumNArgs(2),
 		RunE: withClient(func(ctx context.Context, c *rest.Client, args []string) error {
@@ -48,10 +48,10 @@ func (a *app) roleSet() *cobra.Command {
 	}
 }
 
-func permissionsOf(names []string) []auth.Permission {
-	permissions := make([]auth.Permission, len(names))
+func permissionsOf(names []string) []access.Permission {
+	permissions := make([]access.Permission, len(names))
 	for i, name := range names {
-		permissions[i] = auth.Permission(name)
+		permissions[i] = access.Permission(name)
 	}
 	return permissions
 }

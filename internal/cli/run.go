@@ -15,9 +15,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tablelock/tablelock/internal/buildinfo"
+	"github.com/tablelock/tablelock/internal/cli/run"
+	"github.com/tablelock/tablelock/internal/lease"
+	"github.com/tablelock/tablelock/internal/lease/remote"
 	"github.com/tablelock/tablelock/internal/rest"
-	"github.com/tablelock/tablelock/internal/store"
-	"github.com/tablelock/tablelock/internal/wrapper"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -45,7 +46,7 @@ type runFlags struct {
 }
 
 func runCommand(a *app) *cobra.Command {
-	f := runFlags{releaseWait: optionalDuration{new(wrapper.DefaultReleaseWait)}}
+	f := runFlags{releaseWait: optionalDuration{new(remote.ShortWait)}}
 	cmd := &cobra.Command{
 		Use:                   "run [flags] -- COMMAND [ARG...]",
 		Short:                 "Run a command under a lock",
@@ -95,12 +96,12 @@ func (f *runFlags) checkArgs(args []string, dash int) error {
 }
 
 func (f *runFlags) run(ctx context.Context, a *app, args []string) (err error) {
-	opts := wrapper.Options{
+	opts := run.Options{
 		Request: f.request, GatewayAnyUser: f.anyUser, KillAfter: f.killAfter.value, ReleaseWait: *f.releaseWait.value,
 		Say: func(format string, args ...any) { sayf(a.stderr, "tablelock: "+format, args...) },
 	}
 	if !f.noGateway {
-		if opts.ClickHouse, err = wrapper.UpstreamFromEnv(); err != nil {
+		if opts.ClickHouse, err = run.UpstreamFromEnv(); err != nil {
 			return err
 		}
 	}
@@ -115,7 +116,7 @@ func (f *runFlags) run(ctx context.Context, a *app, args []string) (err error) {
 		return reportRunLocks(a, opts.Request.Locks)
 	}
 	status, err := f.start(ctx, opts, args)
-	if start, ok := errors.AsType[*wrapper.StartError](err); ok {
+	if start, ok := errors.AsType[*run.StartError](err); ok {
 		a.finish(err)
 		return exitStatus(start.Status())
 	}
@@ -125,8 +126,8 @@ func (f *runFlags) run(ctx context.Context, a *app, args []string) (err error) {
 	return exitStatus(status)
 }
 
-func (f *runFlags) start(ctx context.Context, opts wrapper.Options, args []string) (status int, err error) {
-	if opts.Command, err = wrapper.Find(args); err != nil {
+func (f *runFlags) start(ctx context.Context, opts run.Options, args []string) (status int, err error) {
+	if opts.Command, err = run.Find(args); err != nil {
 		return 0, err
 	}
 	if len(opts.Request.Locks) == 0 {
@@ -140,18 +141,18 @@ func (f *runFlags) start(ctx context.Context, opts wrapper.Options, args []strin
 		opts.Say("CLICKHOUSE_URL is not set, so there is no gateway: the lease is client-fenced, and only stopping the command stops its writes")
 	}
 	f.describe(&opts.Request, strings.ToValidUTF8(filepath.Base(args[0]), "\uFFFD"))
-	return wrapper.Run(ctx, opts)
+	return run.Run(ctx, opts)
 }
 
 // describe fills in who is asking. The command's arguments stay out of it, since they may hold secrets.
 func (f *runFlags) describe(req *rest.AcquireRequest, program string) {
 	// A nested request without a name belongs to the outer job.
-	if req.Parent = os.Getenv(wrapper.LeaseVar); req.Parent == "" {
+	if req.Parent = os.Getenv(run.LeaseVar); req.Parent == "" {
 		req.Job = cmp.Or(req.Job, program)
 	}
 	req.Step, req.Transformation = cmp.Or(req.Step, program), f.transformation
 	host, _ := os.Hostname()
-	req.Process = rest.Process{Name: fmt.Sprintf("%s:%d", host, os.Getpid()), Role: store.RoleRun, Version: buildinfo.Version()}
+	req.Process = rest.Process{Name: fmt.Sprintf("%s:%d", host, os.Getpid()), Role: lease.RoleRun, Version: buildinfo.Version()}
 	if f.noWait {
 		req.WaitSeconds = new(0.0)
 	} else if f.wait.value != nil {

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tablelock/tablelock/dataflow"
-	"github.com/tablelock/tablelock/internal/dbt"
+	"github.com/tablelock/tablelock/internal/cli/dbt"
 	"github.com/tablelock/tablelock/lockengine"
 )
 

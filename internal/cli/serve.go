@@ -49,7 +49,7 @@ Every call needs a token. 'tablelock user bootstrap EMAIL' makes the first.`,
 			} else if err != nil {
 				return err
 			}
-			if found, err := s.Ops.Directory.HasAdmin(cmd.Context()); err == nil && !found {
+			if found, err := s.Service.Directory.HasAdmin(cmd.Context()); err == nil && !found {
 				opts.Log.Warn("there is no admin yet; make one with 'tablelock user bootstrap EMAIL'")
 			}
 			select {

@@ -10,8 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tablelock/tablelock/internal/auth"
+	"github.com/tablelock/tablelock/internal/model/access"
+	"github.com/tablelock/tablelock/internal/postgres"
 	"github.com/tablelock/tablelock/internal/rest"
-	"github.com/tablelock/tablelock/internal/store"
 )
 
 func init() {
@@ -58,7 +59,7 @@ func (a *app) reportUser(u *rest.User) error {
 	return report(a, u, func(w io.Writer) { printRights(w, u.Email, u.Roles, u.Permissions) })
 }
 
-func printRights(w io.Writer, email string, roles []string, permissions []auth.Permission) {
+func printRights(w io.Writer, email string, roles []string, permissions []access.Permission) {
 	if len(roles) == 0 {
 		sayf(w, "%s has no role.", email)
 		return
@@ -156,12 +157,12 @@ It needs DATABASE_URL and no server. Use it for the first admin, and for an
 admin who has lost every token. The audit log records it.`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			db, err := store.Open(cmd.Context(), os.Getenv("DATABASE_URL"))
+			db, err := postgres.Open(cmd.Context(), os.Getenv("DATABASE_URL"))
 			if err != nil {
 				return err
 			}
 			defer db.Close()
-			token, err := auth.New(db.Pool()).Bootstrap(cmd.Context(), args[0])
+			token, err := auth.New(db).Bootstrap(cmd.Context(), args[0])
 			if err != nil {
 				return err
 			}

@@ -1,6 +1,6 @@
-// Package clickhouse is tablelock's access to ClickHouse: tagging and fencing a
-// holder's statements, and watching and stopping what a holder leaves behind.
-// It speaks HTTP, because only HTTP sessions can be fenced.
+// Package clickhouse sends queries to ClickHouse as one account. It speaks HTTP, because
+// only HTTP sessions can be fenced. Its subpackages are session, for a holder's fenced
+// connections; inspect, for reading system tables; and statement, for the tables in SQL.
 package clickhouse
 
 import (
@@ -17,7 +17,6 @@ import (
 	"net/http"
 	"net/url"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -27,12 +26,13 @@ import (
 
 // Account is one user at one ClickHouse address. It is safe for concurrent use.
 type Account struct {
-	scheme, host   string
-	user, password string
-	database       string
-	settings       url.Values
-	transport      *http.Transport
-	hello          *helloCache
+	Scheme, Host string
+	User         string
+	// Settings are sent with a holder's statements.
+	Settings url.Values
+
+	password, database string
+	transport          *http.Transport
 }
 
 // ParseAccount reads http[s]://user:password@host:port/database. The parameters
@@ -52,8 +52,8 @@ func ParseAccount(address string) (*Account, error) {
 	}
 	password, _ := u.User.Password()
 	a := &Account{
-		scheme: u.Scheme, host: u.Host, settings: params, hello: new(helloCache),
-		user:     cmp.Or(u.User.Username(), take("user"), take("username"), "default"),
+		Scheme: u.Scheme, Host: u.Host, Settings: params,
+		User:     cmp.Or(u.User.Username(), take("user"), take("username"), "default"),
 		password: cmp.Or(password, take("password")),
 		database: cmp.Or(take("database"), strings.Trim(u.Path, "/")),
 	}
@@ -98,7 +98,7 @@ func loadTLS(caFile, certFile, keyFile string, skipVerify bool) (*tls.Config, er
 }
 
 // String is the address without its password.
-func (a *Account) String() string { return a.scheme + "://" + a.user + "@" + a.host }
+func (a *Account) String() string { return a.Scheme + "://" + a.User + "@" + a.Host }
 
 // Database is the database that the address names, or "default".
 func (a *Account) Database() string { return cmp.Or(a.database, "default") }
@@ -106,55 +106,23 @@ func (a *Account) Database() string { return cmp.Or(a.database, "default") }
 // Close closes idle connections.
 func (a *Account) Close() { a.transport.CloseIdleConnections() }
 
-// at returns the same user at another host and port.
-func (a *Account) at(host string) *Account {
+// At returns the same user at another host and port.
+func (a *Account) At(host string) *Account {
 	b := *a
-	b.host, b.hello = host, new(helloCache)
+	b.Host = host
 	return &b
-}
-
-// Exception is an error that ClickHouse itself returned.
-type Exception struct {
-	Code    int
-	Message string
-}
-
-func (e *Exception) Error() string { return e.Message }
-
-// ClickHouse's error codes.
-const (
-	codeUnknownTable    = 60
-	codeSyntax          = 62
-	codeUnknownDatabase = 81
-	codeUnknownSetting  = 115
-	codeNotConfigured   = 139
-	codeTimeout         = 159
-	codeReadOnly        = 164
-	codeNoZooKeeper     = 225
-	codeUnfinished      = 341
-	codeSessionNotFound = 372
-	codeSessionLocked   = 373
-	codeConstraint      = 452
-	codeAccessDenied    = 497
-	codeUnknownCluster  = 701
-	codeKeeper          = 999
-)
-
-func hasCode(err error, codes ...int) bool {
-	e, ok := errors.AsType[*Exception](err)
-	return ok && slices.Contains(codes, e.Code)
 }
 
 // Exec runs an untagged statement and discards its output.
 func (a *Account) Exec(ctx context.Context, sql string) error {
-	_, err := a.post(ctx, sql, a.inDatabase())
+	_, err := a.Post(ctx, sql, a.inDatabase())
 	return err
 }
 
 // Query runs an untagged query and decodes each row into a T by its JSON tags.
 // Older servers write 64-bit integers as strings, so select narrower types.
 func Query[T any](ctx context.Context, a *Account, sql string) ([]T, error) {
-	return query[T](ctx, a, sql, a.inDatabase())
+	return QueryWith[T](ctx, a, sql, a.inDatabase())
 }
 
 func (a *Account) inDatabase() url.Values {
@@ -164,8 +132,8 @@ func (a *Account) inDatabase() url.Values {
 	return url.Values{"database": {a.database}}
 }
 
-func query[T any](ctx context.Context, a *Account, sql string, params url.Values) ([]T, error) {
-	body, err := a.post(ctx, sql+"\nFORMAT JSONEachRow", params)
+func QueryWith[T any](ctx context.Context, a *Account, sql string, params url.Values) ([]T, error) {
+	body, err := a.Post(ctx, sql+"\nFORMAT JSONEachRow", params)
 	if err != nil {
 		return nil, err
 	}
@@ -180,16 +148,16 @@ func query[T any](ctx context.Context, a *Account, sql string, params url.Values
 	return rows, nil
 }
 
-func (a *Account) post(ctx context.Context, sql string, params url.Values) (string, error) {
+func (a *Account) Post(ctx context.Context, sql string, params url.Values) (string, error) {
 	// Without this, an error after the first row would arrive with status 200.
 	all := url.Values{"wait_end_of_query": {"1"}}
 	maps.Copy(all, params)
-	u := url.URL{Scheme: a.scheme, Host: a.host, Path: "/", RawQuery: all.Encode()}
+	u := url.URL{Scheme: a.Scheme, Host: a.Host, Path: "/", RawQuery: all.Encode()}
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, u.String(), strings.NewReader(sql))
 	if err != nil {
 		return "", err
 	}
-	req.SetBasicAuth(a.user, a.password)
+	req.SetBasicAuth(a.User, a.password)
 	resp, err := a.transport.RoundTrip(req)
 	if err != nil {
 		return "", a.unreachable(err)
@@ -200,7 +168,7 @@ func (a *Account) post(ctx context.Context, sql string, params url.Values) (stri
 		return "", a.unreachable(err)
 	}
 	if code, _ := strconv.Atoi(resp.Header.Get("X-ClickHouse-Exception-Code")); code != 0 {
-		return "", &Exception{Code: code, Message: exceptionText(body)}
+		return "", &Exception{Code: code, Message: ExceptionText(body)}
 	}
 	if resp.StatusCode != http.StatusOK {
 		return "", a.unreachable(errors.New(resp.Status))
@@ -208,19 +176,8 @@ func (a *Account) post(ctx context.Context, sql string, params url.Values) (stri
 	return string(body), nil
 }
 
-// exceptionText unwraps a message that ClickHouse wrote in the query's JSON format.
-func exceptionText(body []byte) string {
-	var wrapped struct {
-		Exception string `json:"exception"`
-	}
-	if json.Unmarshal(body, &wrapped) == nil && wrapped.Exception != "" {
-		return wrapped.Exception
-	}
-	return strings.ToValidUTF8(strings.TrimSpace(string(body)), "�")
-}
-
 func (a *Account) unreachable(err error) error {
-	return lockengine.Errorf(lockengine.Unavailable, "cannot reach ClickHouse at %s: %v", a.host, err)
+	return lockengine.Errorf(lockengine.Unavailable, "cannot reach ClickHouse at %s: %v", a.Host, err)
 }
 
 var literalEscaper = strings.NewReplacer(`\`, `\\`, `'`, `\'`)
@@ -228,5 +185,64 @@ var literalEscaper = strings.NewReplacer(`\`, `\\`, `'`, `\'`)
 // Quote returns text as a SQL string literal.
 func Quote(text string) string { return "'" + literalEscaper.Replace(text) + "'" }
 
-// queryTimeout bounds each of tablelock's own small queries.
-const queryTimeout = 10 * time.Second
+// QueryTimeout bounds each of tablelock's own small queries.
+const QueryTimeout = 10 * time.Second
+
+// BalancerTries is how often a request is sent before a load balancer is taken never to choose its node.
+const BalancerTries = 64
+
+// In returns the same account with another default database.
+func (a *Account) In(database string) *Account {
+	b := *a
+	b.database = database
+	return &b
+}
+
+// Column returns the first column of a query, which must hold strings. It adds
+// nothing to the SQL, and keeps the query out of the query log.
+func (a *Account) Column(ctx context.Context, sql string) ([]string, error) {
+	ctx, cancel := context.WithTimeout(ctx, 3*QueryTimeout)
+	defer cancel()
+	params := url.Values{"default_format": {"JSONCompactEachRow"}, "log_queries": {"0"}}
+	maps.Copy(params, a.inDatabase())
+	body, err := a.Post(ctx, sql, params)
+	if HasCode(err, CodeConstraint, CodeReadOnly) {
+		params.Del("log_queries")
+		body, err = a.Post(ctx, sql, params)
+	}
+	if err != nil {
+		return nil, err
+	}
+	var column []string
+	for dec := json.NewDecoder(strings.NewReader(body)); dec.More(); {
+		var row [1]string
+		if err := dec.Decode(&row); err != nil {
+			return nil, fmt.Errorf("reading ClickHouse's answer: %w", err)
+		}
+		column = append(column, row[0])
+	}
+	return column, nil
+}
+
+// RoundTrip sends a request to the account's address, as its user. Its database and
+// settings apply where the request names none. The request is changed.
+func (a *Account) RoundTrip(req *http.Request) (*http.Response, error) {
+	for _, name := range []string{"X-ClickHouse-User", "X-ClickHouse-Key", "X-ClickHouse-SSL-Certificate-Auth"} {
+		req.Header.Del(name)
+	}
+	req.SetBasicAuth(a.User, a.password)
+	params := req.URL.Query()
+	params.Del("user")
+	params.Del("password")
+	if a.database != "" && !params.Has("database") && req.Header.Get("X-ClickHouse-Database") == "" {
+		params.Set("database", a.database)
+	}
+	for name, values := range a.Settings {
+		if !params.Has(name) {
+			params[name] = values
+		}
+	}
+	req.URL = &url.URL{Scheme: a.Scheme, Host: a.Host, Path: req.URL.Path, RawQuery: params.Encode()}
+	req.Host, req.RequestURI = "", ""
+	return a.transport.RoundTrip(req)
+}

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tablelock/tablelock/internal/clickhouse/inspect"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -24,7 +25,7 @@ func TestAddressesAreReadInEachUsualForm(t *testing.T) {
 	} {
 		a, err := ParseAccount(address)
 		require.NoError(t, err)
-		assert.Equal(t, []string{"http://etl@ch:8123", "p@ss", "dwh", "max_threads=2"}, []string{a.String(), a.password, a.Database(), a.settings.Encode()})
+		assert.Equal(t, []string{"http://etl@ch:8123", "p@ss", "dwh", "max_threads=2"}, []string{a.String(), a.password, a.Database(), a.Settings.Encode()})
 	}
 }
 
@@ -58,7 +59,7 @@ func TestTLSTrustsOnlyTheNamedAuthority(t *testing.T) {
 }
 
 func TestTargetsAreReadFromClickHousesSpelling(t *testing.T) {
-	for want, f := range map[string]tableFacts{
+	for want, f := range map[string]inspect.TableFacts{
 		"dwh.daily":        {Engine: "MaterializedView", Definition: "CREATE MATERIALIZED VIEW db.v TO dwh.daily (`k` UInt8) AS SELECT 1"},
 		"`a b`.`c\\`d`":    {Engine: "MaterializedView", Definition: "CREATE MATERIALIZED VIEW db.`v TO x.y` TO `a b`.`c\\`d` AS SELECT 1"},
 		"dwh.hourly":       {Engine: "MaterializedView", Definition: "CREATE MATERIALIZED VIEW db.v REFRESH EVERY 1 HOUR APPEND TO dwh.hourly (`k` UInt8) AS SELECT 1"},
@@ -67,12 +68,12 @@ func TestTargetsAreReadFromClickHousesSpelling(t *testing.T) {
 		"db.local":         {Engine: "Distributed", EngineFull: `Distributed(main, '', local)`},
 	} {
 		f.Database = "db"
-		behind, _, err := f.behind(t.Context(), nil)
+		behind, _, err := f.Behind(t.Context(), nil)
 		require.NoError(t, err)
 		require.Len(t, behind, 1, want)
 		assert.Equal(t, want, behind[0].String())
 	}
-	behind, _, err := tableFacts{Engine: "Buffer", EngineFull: "Buffer('', '', 1, 10, 100, 1, 100, 1, 100)"}.behind(t.Context(), nil)
+	behind, _, err := inspect.TableFacts{Engine: "Buffer", EngineFull: "Buffer('', '', 1, 10, 100, 1, 100, 1, 100)"}.Behind(t.Context(), nil)
 	require.NoError(t, err)
 	assert.Empty(t, behind)
 }

@@ -8,9 +8,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tablelock/tablelock/internal/devstack"
-	"github.com/tablelock/tablelock/internal/servertest"
-	"github.com/tablelock/tablelock/internal/teststack"
+	"github.com/tablelock/tablelock/internal/dev/devstack"
+	"github.com/tablelock/tablelock/test/kit/servertest"
+	"github.com/tablelock/tablelock/test/kit/teststack"
 )
 
 // The users have the grants that docs/operations/monitoring.md lists, and no more.

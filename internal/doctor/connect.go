@@ -10,8 +10,11 @@ import (
 	"go.temporal.io/sdk/log"
 
 	"github.com/tablelock/tablelock/internal/clickhouse"
-	"github.com/tablelock/tablelock/internal/locks"
+	"github.com/tablelock/tablelock/internal/lease/backend"
+	"github.com/tablelock/tablelock/internal/lease/holder"
+	"github.com/tablelock/tablelock/internal/postgres"
 	"github.com/tablelock/tablelock/internal/reach"
+	"github.com/tablelock/tablelock/lockengine"
 )
 
 const startAServer = "start 'tablelock serve' with this DATABASE_URL, or set DATABASE_URL to the one that it uses"
@@ -27,7 +30,7 @@ func unreached(err error, fix string) Check {
 // checkPostgres connects by itself, because opening the store would create the schema in a wrong database.
 func (d *doctor) checkPostgres(ctx context.Context) Check {
 	const fix = "set DATABASE_URL to postgres://user:password@host:5432/database, and check that PostgreSQL is running there"
-	conn, err := reach.Postgres(ctx, d.DatabaseURL)
+	conn, err := postgres.Probe(ctx, d.DatabaseURL)
 	if err != nil {
 		return unreached(err, fix)
 	}
@@ -66,7 +69,7 @@ func (d *doctor) checkClickHouse(ctx context.Context) Check {
 	account, err := clickhouse.ParseAccount(d.ClickHouseURL)
 	if err == nil {
 		d.account = account
-		err = reach.ClickHouse(ctx, account)
+		err = account.Probe(ctx)
 	}
 	if err == nil {
 		d.login, err = account.Identify(ctx)
@@ -81,22 +84,22 @@ func (d *doctor) checkClickHouse(ctx context.Context) Check {
 func (d *doctor) checkServer(ctx context.Context) Check {
 	const fix = "let the role in DATABASE_URL read and write every table of the schema tablelock"
 	var err error
-	if d.locks, err = locks.Open(ctx, locks.Options{DatabaseURL: d.DatabaseURL, ClickHouseURL: d.ClickHouseURL, Temporal: d.temporal, Role: "doctor"}); err != nil {
+	if d.locks, err = holder.Open(ctx, backend.Options{DatabaseURL: d.DatabaseURL, ClickHouseURL: d.ClickHouseURL, Temporal: d.temporal, Role: "doctor"}); err != nil {
 		return fail("%v", err).fix(fix)
 	}
-	settings, err := d.locks.Store().Settings(ctx)
+	settings, err := d.locks.DB.Query.Settings(ctx)
 	switch {
+	case errors.Is(err, lockengine.NotFound):
+		return fail("no server has shared its settings in this database").fix(startAServer)
 	case err != nil:
 		return fail("%v", err).fix(fix)
-	case settings == nil:
-		return fail("no server has shared its settings in this database").fix(startAServer)
 	case settings.Node == "":
 		return fail("the server has never reached ClickHouse").fix("check the server's CLICKHOUSE_URL; its log has the error")
 	case settings.Cluster == "" && settings.Node != d.login.Node:
 		return fail("the server watches the ClickHouse node %s, but CLICKHOUSE_URL reaches %s", settings.Node, d.login.Node).
 			fix("give both the same ClickHouse host, or set clickhouse.cluster")
 	}
-	d.settings = *settings
+	d.settings = settings
 	watched := "one node"
 	if settings.Cluster != "" {
 		watched = "the cluster " + settings.Cluster

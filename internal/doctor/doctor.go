@@ -12,8 +12,8 @@ import (
 	"go.temporal.io/sdk/client"
 
 	"github.com/tablelock/tablelock/internal/clickhouse"
-	"github.com/tablelock/tablelock/internal/locks"
-	"github.com/tablelock/tablelock/internal/store"
+	"github.com/tablelock/tablelock/internal/lease"
+	"github.com/tablelock/tablelock/internal/lease/holder"
 )
 
 // Options says where the services are, as they are given to a server or a worker.
@@ -66,8 +66,8 @@ type doctor struct {
 	temporal client.Client
 	account  *clickhouse.Account
 	login    clickhouse.Login
-	settings store.Settings
-	locks    *locks.Manager
+	settings lease.Settings
+	locks    *holder.Client
 }
 
 // Run makes every check whose premises hold.

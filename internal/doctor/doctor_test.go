@@ -19,11 +19,14 @@ import (
 
 	"github.com/tablelock/tablelock/internal/buildinfo"
 	"github.com/tablelock/tablelock/internal/config"
-	"github.com/tablelock/tablelock/internal/locks"
-	"github.com/tablelock/tablelock/internal/servertest"
-	"github.com/tablelock/tablelock/internal/store"
-	"github.com/tablelock/tablelock/internal/teststack"
+	"github.com/tablelock/tablelock/internal/lease"
+	"github.com/tablelock/tablelock/internal/lease/backend"
+	"github.com/tablelock/tablelock/internal/lease/holder"
+	"github.com/tablelock/tablelock/internal/lease/recovery"
+	"github.com/tablelock/tablelock/internal/postgres"
 	"github.com/tablelock/tablelock/lockengine"
+	"github.com/tablelock/tablelock/test/kit/servertest"
+	"github.com/tablelock/tablelock/test/kit/teststack"
 )
 
 func TestMain(m *testing.M) { teststack.Main(m) }
@@ -46,15 +49,15 @@ func deploy(t *testing.T, env *teststack.Env, cfg config.Config, tables ...strin
 // hold runs statements under a lock, and waits for its release.
 func hold(t *testing.T, s *servertest.Server, request lockengine.Request, statements ...string) {
 	t.Helper()
-	ask := locks.Ask{Request: request, Who: lockengine.Who{Job: "nightly"}}
-	require.NoError(t, s.Ops.Manager.Hold(t.Context(), ask, nil, func(ctx context.Context, h *locks.Holding) error {
+	ask := holder.Request{Request: request, Who: lockengine.Who{Job: "nightly"}}
+	require.NoError(t, s.Service.Holder.Hold(t.Context(), ask, nil, func(ctx context.Context, h *holder.Holding) error {
 		ask.ID = h.ID
 		for _, sql := range statements {
 			require.NoError(t, h.Conn.Exec(ctx, sql))
 		}
 		return nil
 	}))
-	_, err := s.Ops.Manager.AwaitEnd(t.Context(), ask.ID)
+	_, err := s.Service.Holder.AwaitEnd(t.Context(), ask.ID)
 	require.NoError(t, err)
 }
 
@@ -131,7 +134,7 @@ func TestASoundDeploymentPassesAndIsLeftAsItWas(t *testing.T) {
 	expectAllToPass(t, Run(t.Context(), optionsFor(env)))
 
 	var leases, others int
-	require.NoError(t, s.Ops.Manager.Store().Pool().QueryRow(t.Context(), `SELECT (SELECT count(*) FROM tablelock.leases),
+	require.NoError(t, s.Service.Holder.DB.Pool().QueryRow(t.Context(), `SELECT (SELECT count(*) FROM tablelock.leases),
 		(SELECT count(*) FROM tablelock.entries) + (SELECT count(*) FROM tablelock.outbox) + (SELECT count(*) FROM tablelock.audit WHERE at > (SELECT min(asked_at) FROM tablelock.leases))`).Scan(&leases, &others))
 	assert.Equal(t, 1, leases, "only the deployment's own lease is in the history")
 	assert.Zero(t, others)
@@ -181,7 +184,7 @@ func TestServicesWithNoServerFailAndGetNoSchema(t *testing.T) {
 	assert.False(t, created)
 
 	// A worker makes the schema too.
-	db, err := store.Open(t.Context(), env.DatabaseURL)
+	db, err := postgres.Open(t.Context(), env.DatabaseURL)
 	require.NoError(t, err)
 	db.Close()
 	expect(t, Run(t.Context(), optionsFor(env)), "server", Failed, "no server has shared its settings")
@@ -233,14 +236,14 @@ func TestAProcessTwoReleasesOldFails(t *testing.T) {
 	t.Parallel()
 	env := teststack.New(t)
 	opts := optionsFor(env)
-	// With no Supervise running, nothing shares the real version again.
-	m, err := locks.Open(t.Context(), locks.Options{DatabaseURL: env.DatabaseURL, ClickHouseURL: env.ClickHouseURL, Temporal: env.Temporal, Config: new(config.Default())})
+	// With no chores running, nothing shares the real version again.
+	m, err := recovery.Open(t.Context(), backend.Options{DatabaseURL: env.DatabaseURL, ClickHouseURL: env.ClickHouseURL, Temporal: env.Temporal}, config.Default())
 	require.NoError(t, err)
 	defer m.Close()
-	_, err = m.Store().Pool().Exec(t.Context(), `UPDATE tablelock.settings SET value = value || '{"version": "v1.4.0"}'`)
+	_, err = m.DB.Pool().Exec(t.Context(), `UPDATE tablelock.settings SET value = value || '{"version": "v1.4.0"}'`)
 	require.NoError(t, err)
 	join := func(name, version string) {
-		_, err := m.Ask(t.Context(), locks.Ask{Request: lockengine.Fact("sales"), Remote: &locks.Remote{Process: store.Process{Name: name, Version: version}}})
+		_, err := m.Request(t.Context(), holder.Request{Request: lockengine.Fact("sales"), Remote: &holder.Remote{Process: lease.Process{Name: name, Version: version}}})
 		require.NoError(t, err)
 	}
 	join("etl-1", "v1.3.9")

@@ -14,23 +14,24 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/tablelock/tablelock/internal/clickhouse"
-	"github.com/tablelock/tablelock/internal/clock"
+	"github.com/tablelock/tablelock/internal/clickhouse/inspect"
+	"github.com/tablelock/tablelock/internal/clickhouse/session"
 	"github.com/tablelock/tablelock/internal/config"
-	"github.com/tablelock/tablelock/internal/guard"
+	"github.com/tablelock/tablelock/internal/lease"
+	"github.com/tablelock/tablelock/internal/task"
 )
 
 // fence returns a holder's way to ClickHouse, for a made-up lease, until ctx ends.
-func (d *doctor) fence(ctx context.Context, record func(context.Context, clickhouse.Session) error) *clickhouse.Fence {
-	g := guard.New(time.Now(), 2*d.Timeout)
+func (d *doctor) fence(ctx context.Context, record func(context.Context, lease.Session) error) *session.Fence {
+	g := lease.New(time.Now(), 2*d.Timeout)
 	context.AfterFunc(ctx, func() { g.Stop(ctx.Err()) })
-	return clickhouse.NewFence(clickhouse.FenceOptions{Account: d.account, Login: d.login, Lease: uuid.NewString(), Guard: g, Record: record})
+	return session.NewFence(session.FenceOptions{Account: d.account, Login: d.login, Lease: uuid.NewString(), Guard: g, Record: record})
 }
 
 var errNoSession = errors.New("ClickHouse does not know the session")
 
 // send runs a statement on a connection of its own, which a load balancer is free to route anywhere.
-func send(ctx context.Context, through *clickhouse.Fence, params url.Values, sql string) error {
+func send(ctx context.Context, through *session.Fence, params url.Values, sql string) error {
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://clickhouse/?"+params.Encode(), strings.NewReader(sql))
 	if err != nil {
 		return err
@@ -67,12 +68,12 @@ func (d *doctor) checkTag(ctx context.Context) Check {
 			}
 		}
 	})
-	for clock.Sleep(looking, pollEvery) {
-		survey, err := d.locks.Warehouse().Survey(looking, nil)
+	for task.Sleep(looking, pollEvery) {
+		found, err := d.locks.Warehouse.Check(looking, nil)
 		if err != nil && ctx.Err() == nil {
 			stop(err)
 		}
-		if slices.ContainsFunc(survey.Statements, func(s clickhouse.Statement) bool { return s.Lease == f.Lease }) {
+		if slices.ContainsFunc(found.Statements, func(s inspect.Statement) bool { return s.Lease == f.Lease }) {
 			return pass("a holder's statement shows in system.processes with its lease")
 		}
 	}
@@ -99,8 +100,8 @@ func (d *doctor) checkFence(ctx context.Context) Check {
 
 // tryFence does what a frozen holder would do on waking: it uses its session again.
 func (d *doctor) tryFence(ctx context.Context) error {
-	var session clickhouse.Session
-	holder := d.fence(ctx, func(_ context.Context, opened clickhouse.Session) error {
+	var session lease.Session
+	holder := d.fence(ctx, func(_ context.Context, opened lease.Session) error {
 		session = opened
 		return nil
 	})
@@ -117,10 +118,10 @@ func (d *doctor) tryFence(ctx context.Context) error {
 	if err != nil {
 		err = fmt.Errorf("a statement in an open session failed: %w", err)
 	}
-	if _, identifyErr := d.locks.Warehouse().Identify(ctx); identifyErr != nil {
+	if _, identifyErr := d.locks.Warehouse.Identify(ctx); identifyErr != nil {
 		return errors.Join(err, identifyErr)
 	}
-	if closeErr := d.locks.Warehouse().CloseSession(ctx, session); closeErr != nil && err == nil {
+	if closeErr := d.locks.Warehouse.CloseSession(ctx, session); closeErr != nil && err == nil {
 		err = fmt.Errorf("cannot close a session: %w", closeErr)
 	}
 	if err != nil {

@@ -2,15 +2,16 @@ package doctor
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/google/uuid"
 	"go.temporal.io/api/enums/v1"
 
-	"github.com/tablelock/tablelock/internal/clock"
-	"github.com/tablelock/tablelock/internal/locks"
-	"github.com/tablelock/tablelock/internal/store"
-	"github.com/tablelock/tablelock/internal/wire"
+	"github.com/tablelock/tablelock/internal/lease"
+	"github.com/tablelock/tablelock/internal/lease/holder"
+	"github.com/tablelock/tablelock/internal/task"
+	"github.com/tablelock/tablelock/internal/temporal/contract"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -22,9 +23,9 @@ const startALockWorker = "start 'tablelock serve', with this TEMPORAL_ADDRESS, T
 func (d *doctor) checkLockWorker(ctx context.Context) Check {
 	// A poll lasts up to a minute, and Temporal lists a poller for several more.
 	const recently = 90 * time.Second
-	queue, err := d.temporal.DescribeTaskQueue(ctx, wire.TaskQueue, enums.TASK_QUEUE_TYPE_WORKFLOW)
+	queue, err := d.temporal.DescribeTaskQueue(ctx, contract.TaskQueue, enums.TASK_QUEUE_TYPE_WORKFLOW)
 	if err != nil {
-		return fail("cannot describe the task queue %s: %v", wire.TaskQueue, err).fix("give these Temporal credentials access to the namespace %s", d.namespace())
+		return fail("cannot describe the task queue %s: %v", contract.TaskQueue, err).fix("give these Temporal credentials access to the namespace %s", d.namespace())
 	}
 	var polling []string
 	for _, p := range queue.GetPollers() {
@@ -33,27 +34,27 @@ func (d *doctor) checkLockWorker(ctx context.Context) Check {
 		}
 	}
 	if len(polling) == 0 {
-		return fail("nobody is polling the task queue %s in the namespace %s", wire.TaskQueue, d.namespace()).fix(startALockWorker)
+		return fail("nobody is polling the task queue %s in the namespace %s", contract.TaskQueue, d.namespace()).fix(startALockWorker)
 	}
-	return pass("the task queue %s is polled by %s", wire.TaskQueue, some(polling))
+	return pass("the task queue %s is polled by %s", contract.TaskQueue, some(polling))
 }
 
 func (d *doctor) checkLock(ctx context.Context) Check {
-	ask := locks.Ask{ID: uuid.NewString(), Request: lockengine.Read(probeTable), Who: lockengine.Who{Job: "tablelock doctor"}}
-	ask.Request.NoViews = true
+	req := holder.Request{ID: uuid.NewString(), Request: lockengine.Read(probeTable), Who: lockengine.Who{Job: "tablelock doctor"}}
+	req.Request.NoViews = true
 	began := time.Now()
-	err := d.locks.Hold(ctx, ask, nil, func(ctx context.Context, h *locks.Holding) error { return h.Conn.Exec(ctx, "SELECT 1") })
+	err := d.locks.Hold(ctx, req, nil, func(ctx context.Context, h *holder.Holding) error { return h.Conn.Exec(ctx, "SELECT 1") })
 	switch {
 	case err != nil && ctx.Err() != nil:
 		return fail("a free lock was not granted within %s", d.Timeout).fix(startALockWorker)
 	case err != nil:
 		return fail("cannot take a lock and use it: %v", err).fix("mend the checks above, and read the server's log")
 	}
-	l, err := d.locks.AwaitEnd(ctx, ask.ID)
+	l, err := d.locks.AwaitEnd(ctx, req.ID)
 	if err != nil {
 		return fail("cannot follow the release: %v", err).fix("run the command again")
 	}
-	if l.State != store.Ended {
+	if l.State != lease.Ended {
 		var waits []string
 		for _, w := range l.Waits {
 			waits = append(waits, w.Message)
@@ -61,20 +62,19 @@ func (d *doctor) checkLock(ctx context.Context) Check {
 		return fail("a lock was granted, but not released within %s: %s", d.Timeout, some(waits)).fix("run 'tablelock doctor' with the server's variables")
 	}
 	took := time.Since(began).Round(time.Millisecond)
-	if err := d.forget(ctx, ask.ID); err != nil {
+	if err := d.forget(ctx, req.ID); err != nil {
 		return fail("a lock was released, but its workflow did not record that: %v", err).fix(startALockWorker)
 	}
 	return pass("took and released a read lock on %s in %s", probeTable, took)
 }
 
-// forget takes the probe out of the history, once its line has let go of it.
+// forget takes the probe out of the history, once its queue has let go of it.
 func (d *doctor) forget(ctx context.Context, lease string) error {
-	for {
-		deleted, err := d.locks.Store().Pool().Exec(ctx,
-			`DELETE FROM tablelock.leases WHERE id = $1 AND NOT EXISTS (SELECT FROM tablelock.entries WHERE lease = $1)`, lease)
-		if err != nil || deleted.RowsAffected() > 0 {
+	errListed := errors.New("its queue still lists it")
+	return task.Retry(ctx, pollEvery, func(err error) bool { return errors.Is(err, errListed) }, func() error {
+		if deleted, err := d.locks.DB.Query.ForgetLease(ctx, lease); err != nil || len(deleted) > 0 {
 			return err
 		}
-		clock.Sleep(ctx, pollEvery)
-	}
+		return errListed
+	})
 }

@@ -9,7 +9,7 @@ import (
 
 // checkReplicas fails where a lock would pass on before some replica has its holder's work, or could never pass on.
 func (d *doctor) checkReplicas(ctx context.Context) Check {
-	warehouse := d.locks.Warehouse()
+	warehouse := d.locks.Warehouse
 	if d.settings.Cluster == "" {
 		return d.checkUnreplicated(ctx)
 	}

@@ -5,9 +5,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tablelock/tablelock/internal/servertest"
-	"github.com/tablelock/tablelock/internal/testcluster"
-	"github.com/tablelock/tablelock/internal/teststack"
+	"github.com/tablelock/tablelock/test/kit/servertest"
+	"github.com/tablelock/tablelock/test/kit/testcluster"
+	"github.com/tablelock/tablelock/test/kit/teststack"
 )
 
 func TestReplicatedTablesNeedTheirCluster(t *testing.T) {

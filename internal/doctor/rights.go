@@ -8,24 +8,21 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/tablelock/tablelock/internal/clickhouse"
+	"github.com/tablelock/tablelock/internal/clickhouse/inspect"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
 // managed returns the tables in the history of locks, each with when it was first asked for.
 func (d *doctor) managed(ctx context.Context) (map[lockengine.Table]time.Time, error) {
-	rows, _ := d.locks.Store().Pool().Query(ctx, `SELECT line, min(asked_at) FROM tablelock.leases, unnest(lines) line GROUP BY line`) // ForEachRow reports the error.
+	rows, err := d.locks.DB.Query.FirstRequests(ctx)
 	tables := make(map[lockengine.Table]time.Time)
-	var line lockengine.LineKey
-	var first time.Time
-	_, err := pgx.ForEachRow(rows, []any{&line, &first}, func() error {
-		if t, err := lockengine.ParseCanonical(line.Table()); err == nil && line.Table() != probeTable {
-			tables[t] = first
+	for _, first := range rows {
+		name := lockengine.QueueKey(first.Queue).Table()
+		if t, err := lockengine.ParseCanonical(name); err == nil && name != probeTable {
+			tables[t] = first.At
 		}
-		return nil
-	})
+	}
 	return tables, err
 }
 
@@ -47,8 +44,8 @@ func (d *doctor) checkRights(ctx context.Context) Check {
 	if len(tables) == 0 {
 		probed = []lockengine.Table{{Database: d.account.Database(), Name: "any table"}}
 	}
-	warehouse := d.locks.Warehouse()
-	survey, err := warehouse.Survey(ctx, probed[:1])
+	warehouse := d.locks.Warehouse
+	checked, err := warehouse.Check(ctx, probed[:1])
 	var replicas []*clickhouse.Account
 	if err == nil {
 		replicas, err = warehouse.ReplicaAccounts(ctx)
@@ -56,8 +53,8 @@ func (d *doctor) checkRights(ctx context.Context) Check {
 	if err != nil {
 		return fail("the quiet check fails, so no lock can pass on: %v", err).fix("%s", d.monitorFix())
 	}
-	if len(survey.Silent) > 0 {
-		return fail("%v, so no lock can pass on", survey.Silent.Err()).
+	if len(checked.Silent) > 0 {
+		return fail("%v, so no lock can pass on", checked.Silent.Err()).
 			fix("bring it back or remove it from the cluster; until then 'tablelock locks' says how to declare it gone")
 	}
 	own, err := gapOf(ctx, d.account, probed)
@@ -167,7 +164,7 @@ func gapOf(ctx context.Context, account *clickhouse.Account, tables []lockengine
 	return g, failure
 }
 
-// unseenThroughCluster looks as the quiet check does. On other replicas that may
+// unseenThroughCluster reads as the quiet check does. On other replicas that may
 // be as another user, whose grants cannot be asked for from here.
 func (d *doctor) unseenThroughCluster(ctx context.Context, tables []lockengine.Table) ([]string, error) {
 	if d.settings.Cluster == "" || len(tables) == 0 {
@@ -180,7 +177,7 @@ func (d *doctor) unseenThroughCluster(ctx context.Context, tables []lockengine.T
 	for i, t := range tables {
 		pairs[i] = "(" + clickhouse.Quote(t.Database) + ", " + clickhouse.Quote(t.Name) + ")"
 	}
-	replicas, err := clickhouse.QueryReplicas[listed](ctx, d.locks.Warehouse(),
+	replicas, err := inspect.QueryReplicas[listed](ctx, d.locks.Warehouse,
 		"SELECT groupArray([database, name]) AS tables FROM system.tables WHERE (database, name) IN ("+strings.Join(pairs, ", ")+")")
 	showing := make(map[[2]string][]string)
 	for replica, rows := range replicas {

@@ -5,20 +5,17 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/jackc/pgx/v5"
+	"github.com/tablelock/tablelock/internal/postgres/query"
 )
 
 func (d *doctor) checkVersions(ctx context.Context) Check {
-	type process struct{ Name, Version string }
-	rows, _ := d.locks.Store().Pool().Query(ctx, `SELECT DISTINCT process->>'name', process->>'version' FROM tablelock.leases
-		WHERE state <> 'ended' AND process->>'version' <> '' ORDER BY 1, 2`) // CollectRows reports the error.
-	processes, err := pgx.CollectRows(rows, pgx.RowToStructByPos[process])
+	processes, err := d.locks.DB.Query.LiveProcesses(ctx)
 	if err != nil {
 		return fail("cannot list the live leases' processes: %v", err).fix("run the command again")
 	}
 	server := d.settings.Version
 	by := make(map[Status][]string)
-	for _, p := range append(processes, process{"this command", d.Version}) {
+	for _, p := range append(processes, query.LiveProcessesRow{Name: "this command", Version: d.Version}) {
 		status := compare(server, p.Version)
 		by[status] = append(by[status], fmt.Sprintf("%s (%s)", p.Name, p.Version))
 	}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/tablelock/tablelock/internal/clickhouse"
+	"github.com/tablelock/tablelock/internal/clickhouse/inspect"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -77,7 +78,7 @@ func (d *doctor) checkWriters(ctx context.Context) Check {
 		byName[loggedName(table)] = table
 		names, firsts = append(names, clickhouse.Quote(loggedName(table))), append(firsts, strconv.FormatInt(first.UnixMicro(), 10))
 	}
-	logs, err := clickhouse.QueryReplicas[writes](ctx, d.locks.Warehouse(),
+	logs, err := inspect.QueryReplicas[writes](ctx, d.locks.Warehouse,
 		fmt.Sprintf(writesSQL, strings.Join(names, ", "), strings.Join(firsts, ", "), int(d.Since.Seconds())))
 	const unknownTable = 60
 	if e, ok := errors.AsType[*clickhouse.Exception](err); ok && e.Code == unknownTable {
@@ -104,7 +105,7 @@ func (d *doctor) unlocked(ctx context.Context, all []writes, byName map[string]l
 	for _, w := range all {
 		ids = append(ids, w.Lease)
 	}
-	leases, err := d.locks.Store().GetAll(ctx, slices.Compact(slices.Sorted(slices.Values(ids))))
+	leases, err := d.locks.DB.GetAll(ctx, slices.Compact(slices.Sorted(slices.Values(ids))))
 	if err != nil {
 		return []Writer{}, err
 	}

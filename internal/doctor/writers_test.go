@@ -5,9 +5,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tablelock/tablelock/internal/change"
-	"github.com/tablelock/tablelock/internal/servertest"
-	"github.com/tablelock/tablelock/internal/teststack"
+	"github.com/tablelock/tablelock/internal/schemachange"
+	"github.com/tablelock/tablelock/test/kit/servertest"
+	"github.com/tablelock/tablelock/test/kit/teststack"
 )
 
 func TestTablelocksOwnChangesAreNoUnlockedWriters(t *testing.T) {
@@ -20,7 +20,7 @@ func TestTablelocksOwnChangesAreNoUnlockedWriters(t *testing.T) {
 	cfg := servertest.Config()
 	cfg.Changes.Allow = []string{"Distributed"}
 	s := deploy(t, env, cfg, "totals", "stock")
-	batch, err := s.Ops.Changes.Batch(t.Context(), s.Admin, change.File{Content: []byte(`
+	batch, err := s.Service.Changes.Batch(t.Context(), s.Admin, schemachange.File{Content: []byte(`
 		CREATE MATERIALIZED VIEW feed TO totals AS SELECT * FROM sales;
 		ALTER TABLE feed MODIFY QUERY SELECT k + 1 AS k FROM sales;
 		DETACH TABLE feed; ATTACH TABLE feed;

@@ -1,5 +1,5 @@
-// Package reach tries a service once, and tells an outage, which waiting may
-// cure, from a wrong setting, which it will not. No error has a secret in it.
+// Package reach tells a service's outage, which waiting may cure, from a wrong
+// setting, which it will not. No error has a secret in it.
 package reach
 
 import (
@@ -8,7 +8,7 @@ import (
 )
 
 // Refusal is a failure that lasts until someone changes a setting. Any other
-// error of this package is an outage.
+// error of a probe is an outage.
 type Refusal struct {
 	Cause error
 	// Fix names the setting.
@@ -27,18 +27,18 @@ var (
 	notTLS    = regexp.MustCompile(`does not look like a TLS handshake|server refused TLS connection`)
 )
 
-// tlsFixes says which of a service's settings cures each kind of failed handshake.
-type tlsFixes struct{ untrusted, unwelcome, notTLS string }
+// TLSFixes says which of a service's settings cures each kind of failed handshake.
+type TLSFixes struct{ Untrusted, Unwelcome, NotTLS string }
 
-// judge returns err, as a Refusal if it is a handshake that will fail again.
-func (f tlsFixes) judge(err error) error {
+// Judge returns err, as a Refusal if it is a handshake that will fail again.
+func (f TLSFixes) Judge(err error) error {
 	switch text := err.Error(); {
 	case untrusted.MatchString(text):
-		return &Refusal{err, f.untrusted}
+		return &Refusal{err, f.Untrusted}
 	case unwelcome.MatchString(text):
-		return &Refusal{err, f.unwelcome}
-	case notTLS.MatchString(text) && f.notTLS != "":
-		return &Refusal{err, f.notTLS}
+		return &Refusal{err, f.Unwelcome}
+	case notTLS.MatchString(text) && f.NotTLS != "":
+		return &Refusal{err, f.NotTLS}
 	}
 	return err
 }

@@ -68,11 +68,11 @@ func handshake(ctx context.Context, address string, options client.ConnectionOpt
 			return nil
 		}
 	}
-	return tlsFixes{
-		untrusted: "check TEMPORAL_TLS_SERVER_CA_CERT_PATH and TEMPORAL_TLS_SERVER_NAME",
-		unwelcome: "check TEMPORAL_TLS_CLIENT_CERT_PATH and TEMPORAL_TLS_CLIENT_KEY_PATH",
-		notTLS:    "check TEMPORAL_ADDRESS, or set TEMPORAL_TLS=false; an API key turns TLS on",
-	}.judge(fmt.Errorf("no TLS connection to Temporal at %s: %w", address, err))
+	return TLSFixes{
+		Untrusted: "check TEMPORAL_TLS_SERVER_CA_CERT_PATH and TEMPORAL_TLS_SERVER_NAME",
+		Unwelcome: "check TEMPORAL_TLS_CLIENT_CERT_PATH and TEMPORAL_TLS_CLIENT_KEY_PATH",
+		NotTLS:    "check TEMPORAL_ADDRESS, or set TEMPORAL_TLS=false; an API key turns TLS on",
+	}.Judge(fmt.Errorf("no TLS connection to Temporal at %s: %w", address, err))
 }
 
 // TemporalAnswers asks what every SDK asks as it connects. Temporal Cloud refuses

@@ -14,7 +14,7 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/tablelock/tablelock/internal/auth"
+	"github.com/tablelock/tablelock/internal/model/access"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -40,14 +40,14 @@ const (
 type Client = ClientWithResponses
 
 // New returns a client of the server at serverURL, such as https://locks.example.com.
-func New(serverURL, token string, channel auth.Channel) (*Client, error) {
+func New(serverURL, token string, channel access.Channel) (*Client, error) {
 	transport := http.DefaultTransport.(*http.Transport).Clone() //nolint:forcetypeassert // documented by net/http
 	transport.MaxIdleConns, transport.MaxIdleConnsPerHost = idleConnections, idleConnections
 	return NewWithTransport(serverURL, token, channel, transport)
 }
 
 // NewWithTransport is New over a given transport.
-func NewWithTransport(serverURL, token string, channel auth.Channel, transport http.RoundTripper) (*Client, error) {
+func NewWithTransport(serverURL, token string, channel access.Channel, transport http.RoundTripper) (*Client, error) {
 	// Neither value is repeated in an error: each may hold a secret.
 	base, err := url.Parse(serverURL)
 	if err != nil || base.Scheme != "http" && base.Scheme != "https" || base.Host == "" || base.User != nil || base.RawQuery != "" {
@@ -69,7 +69,7 @@ type doer struct {
 	http    *http.Client
 	server  string
 	token   string
-	channel auth.Channel
+	channel access.Channel
 }
 
 // Do sends req, and sends it again while the server asks it to slow down,

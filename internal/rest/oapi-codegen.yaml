@@ -15,7 +15,7 @@ output-options:
   skip-response-body-getters: true
 additional-imports:
   - package: github.com/tablelock/tablelock/lockengine
-  - package: github.com/tablelock/tablelock/internal/auth
-  - package: github.com/tablelock/tablelock/internal/change
-  - package: github.com/tablelock/tablelock/internal/event
-  - package: github.com/tablelock/tablelock/internal/job
+  - package: github.com/tablelock/tablelock/internal/model/access
+  - package: github.com/tablelock/tablelock/internal/model/change
+  - package: github.com/tablelock/tablelock/internal/model/event
+  - package: github.com/tablelock/tablelock/internal/model/job

@@ -16,10 +16,10 @@ import (
 
 	"github.com/go-chi/chi/v5"
 	"github.com/oapi-codegen/runtime"
-	"github.com/tablelock/tablelock/internal/auth"
-	"github.com/tablelock/tablelock/internal/change"
-	"github.com/tablelock/tablelock/internal/event"
-	"github.com/tablelock/tablelock/internal/job"
+	"github.com/tablelock/tablelock/internal/model/access"
+	"github.com/tablelock/tablelock/internal/model/change"
+	"github.com/tablelock/tablelock/internal/model/event"
+	"github.com/tablelock/tablelock/internal/model/job"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -514,7 +514,7 @@ type NextCursor = string
 type Offer = change.Offer
 
 // Permissions defines model for Permissions.
-type Permissions = []auth.Permission
+type Permissions = []access.Permission
 
 // Preview defines model for Preview.
 type Preview = change.Preview
@@ -1372,7 +1372,7 @@ type ClientInterface interface {
 	// Corresponds with POST /leases/{id}/effects (the `AddEffects` operationId).
 	AddEffects(ctx context.Context, id LeaseID, body AddEffectsJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
-	// ReleaseLeaseWithBody Give a lease back, or leave the line
+	// ReleaseLeaseWithBody Give a lease back, or leave the queue
 	//
 	// For its owner, after the work has stopped. The locks pass on once ClickHouse is quiet for the lease, whether or
 	// not the caller stays. Calling again is harmless, and waits for another poll.
@@ -1382,7 +1382,7 @@ type ClientInterface interface {
 	// Corresponds with POST /leases/{id}/release (the `ReleaseLease` operationId).
 	ReleaseLeaseWithBody(ctx context.Context, id LeaseID, params *ReleaseLeaseParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
 
-	// ReleaseLease Give a lease back, or leave the line
+	// ReleaseLease Give a lease back, or leave the queue
 	//
 	// For its owner, after the work has stopped. The locks pass on once ClickHouse is quiet for the lease, whether or
 	// not the caller stays. Calling again is harmless, and waits for another poll.
@@ -2141,7 +2141,7 @@ func (c *RawClient) AddEffects(ctx context.Context, id LeaseID, body AddEffectsJ
 	return c.Client.Do(req)
 }
 
-// ReleaseLeaseWithBody Give a lease back, or leave the line
+// ReleaseLeaseWithBody Give a lease back, or leave the queue
 //
 // For its owner, after the work has stopped. The locks pass on once ClickHouse is quiet for the lease, whether or
 // not the caller stays. Calling again is harmless, and waits for another poll.
@@ -2161,7 +2161,7 @@ func (c *RawClient) ReleaseLeaseWithBody(ctx context.Context, id LeaseID, params
 	return c.Client.Do(req)
 }
 
-// ReleaseLease Give a lease back, or leave the line
+// ReleaseLease Give a lease back, or leave the queue
 //
 // For its owner, after the work has stopped. The locks pass on once ClickHouse is quiet for the lease, whether or
 // not the caller stays. Calling again is harmless, and waits for another poll.
@@ -5713,7 +5713,7 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with POST /leases/{id}/effects (the `AddEffects` operationId).
 	AddEffectsWithResponse(ctx context.Context, id LeaseID, body AddEffectsJSONRequestBody, reqEditors ...RequestEditorFn) (*AddEffectsResponse, error)
 
-	// ReleaseLeaseWithBodyWithResponse Give a lease back, or leave the line
+	// ReleaseLeaseWithBodyWithResponse Give a lease back, or leave the queue
 	//
 	// For its owner, after the work has stopped. The locks pass on once ClickHouse is quiet for the lease, whether or
 	// not the caller stays. Calling again is harmless, and waits for another poll.
@@ -5723,7 +5723,7 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with POST /leases/{id}/release (the `ReleaseLease` operationId).
 	ReleaseLeaseWithBodyWithResponse(ctx context.Context, id LeaseID, params *ReleaseLeaseParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*ReleaseLeaseResponse, error)
 
-	// ReleaseLeaseWithResponse Give a lease back, or leave the line
+	// ReleaseLeaseWithResponse Give a lease back, or leave the queue
 	//
 	// For its owner, after the work has stopped. The locks pass on once ClickHouse is quiet for the lease, whether or
 	// not the caller stays. Calling again is harmless, and waits for another poll.
@@ -7889,7 +7889,7 @@ func (c *ClientWithResponses) AddEffectsWithResponse(ctx context.Context, id Lea
 	return ParseAddEffectsResponse(rsp)
 }
 
-// ReleaseLeaseWithBodyWithResponse Give a lease back, or leave the line
+// ReleaseLeaseWithBodyWithResponse Give a lease back, or leave the queue
 //
 // For its owner, after the work has stopped. The locks pass on once ClickHouse is quiet for the lease, whether or
 // not the caller stays. Calling again is harmless, and waits for another poll.
@@ -7905,7 +7905,7 @@ func (c *ClientWithResponses) ReleaseLeaseWithBodyWithResponse(ctx context.Conte
 	return ParseReleaseLeaseResponse(rsp)
 }
 
-// ReleaseLeaseWithResponse Give a lease back, or leave the line
+// ReleaseLeaseWithResponse Give a lease back, or leave the queue
 //
 // For its owner, after the work has stopped. The locks pass on once ClickHouse is quiet for the lease, whether or
 // not the caller stays. Calling again is harmless, and waits for another poll.
@@ -9923,7 +9923,7 @@ type ServerInterface interface {
 	// AddEffects Say that the holder is about to delete rows, or to optimize a table
 	// (POST /leases/{id}/effects)
 	AddEffects(w http.ResponseWriter, r *http.Request, id LeaseID)
-	// ReleaseLease Give a lease back, or leave the line
+	// ReleaseLease Give a lease back, or leave the queue
 	// (POST /leases/{id}/release)
 	ReleaseLease(w http.ResponseWriter, r *http.Request, id LeaseID, params ReleaseLeaseParams)
 	// RenewLease Report that the holder is alive
@@ -10126,7 +10126,7 @@ func (_ Unimplemented) AddEffects(w http.ResponseWriter, r *http.Request, id Lea
 	w.WriteHeader(http.StatusNotImplemented)
 }
 
-// ReleaseLease Give a lease back, or leave the line
+// ReleaseLease Give a lease back, or leave the queue
 // (POST /leases/{id}/release)
 func (_ Unimplemented) ReleaseLease(w http.ResponseWriter, r *http.Request, id LeaseID, params ReleaseLeaseParams) {
 	w.WriteHeader(http.StatusNotImplemented)
@@ -14201,7 +14201,7 @@ type StrictServerInterface interface {
 	// AddEffects Say that the holder is about to delete rows, or to optimize a table
 	// (POST /leases/{id}/effects)
 	AddEffects(ctx context.Context, request AddEffectsRequestObject) (AddEffectsResponseObject, error)
-	// ReleaseLease Give a lease back, or leave the line
+	// ReleaseLease Give a lease back, or leave the queue
 	// (POST /leases/{id}/release)
 	ReleaseLease(ctx context.Context, request ReleaseLeaseRequestObject) (ReleaseLeaseResponseObject, error)
 	// RenewLease Report that the holder is alive

@@ -63,7 +63,7 @@ func (r *readiness) started() bool {
 func (r *readiness) inUse(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, probeFor/2)
 	defer cancel()
-	activity, _ := r.server.Ops.Manager.Store().Activity(ctx) // PostgreSQL has a probe of its own.
+	activity, _ := r.server.Service.Holder.DB.Query.Activity(ctx) // PostgreSQL has a probe of its own.
 	return activity.Live
 }
 
@@ -79,14 +79,14 @@ func (r *readiness) probe() health {
 	var probes sync.WaitGroup
 	// Ops is set before the routes are.
 	probes.Go(func() {
-		r.last.PostgreSQL = r.front.routes.Load() != nil && s.Ops.Manager.Store().Pool().Ping(ctx) == nil
+		r.last.PostgreSQL = r.front.routes.Load() != nil && s.Service.Holder.DB.Ping(ctx) == nil
 	})
 	probes.Go(func() {
 		// Starting took an answer from ClickHouse.
 		if r.started() && (r.probed.IsZero() || r.last.ClickHouse) && !r.inUse(ctx) {
 			r.last.ClickHouse = true
 		} else {
-			r.last.ClickHouse = reach.ClickHouse(ctx, s.clickHouse) == nil
+			r.last.ClickHouse = s.clickHouse.Probe(ctx) == nil
 		}
 	})
 	probes.Go(func() { r.last.Temporal = reach.TemporalAnswers(ctx, s.Temporal) == nil })

@@ -18,10 +18,10 @@ import (
 
 	"github.com/tablelock/tablelock/activities"
 	"github.com/tablelock/tablelock/api/page"
-	"github.com/tablelock/tablelock/internal/devstack"
-	"github.com/tablelock/tablelock/internal/servertest"
-	"github.com/tablelock/tablelock/internal/teststack"
+	"github.com/tablelock/tablelock/internal/dev/devstack"
 	"github.com/tablelock/tablelock/lockengine"
+	"github.com/tablelock/tablelock/test/kit/servertest"
+	"github.com/tablelock/tablelock/test/kit/teststack"
 	"github.com/tablelock/tablelock/worker"
 )
 
@@ -62,7 +62,7 @@ func openTabs(t *testing.T, s *servertest.Server, paths ...string) (refresh func
 			idleSince[address] = resp.Header.Get(header)
 		}
 	}
-	link, err := page.SignInLink(t.Context(), s.Ops, s.URL, s.AdminToken)
+	link, err := page.SignInLink(t.Context(), s.Service, s.URL, s.AdminToken)
 	require.NoError(t, err)
 	fetch(link)
 	return func() {

@@ -20,17 +20,16 @@ import (
 
 	"github.com/tablelock/tablelock/api"
 	"github.com/tablelock/tablelock/api/page"
-	"github.com/tablelock/tablelock/internal/auth"
 	"github.com/tablelock/tablelock/internal/buildinfo"
-	"github.com/tablelock/tablelock/internal/change"
 	"github.com/tablelock/tablelock/internal/clickhouse"
 	"github.com/tablelock/tablelock/internal/config"
-	"github.com/tablelock/tablelock/internal/job"
-	"github.com/tablelock/tablelock/internal/locks"
-	"github.com/tablelock/tablelock/internal/lockworker"
-	"github.com/tablelock/tablelock/internal/metrics"
-	"github.com/tablelock/tablelock/internal/ops"
+	"github.com/tablelock/tablelock/internal/lease/backend"
+	"github.com/tablelock/tablelock/internal/lease/recovery"
 	"github.com/tablelock/tablelock/internal/rest"
+	"github.com/tablelock/tablelock/internal/server/metrics"
+	"github.com/tablelock/tablelock/internal/service"
+	"github.com/tablelock/tablelock/internal/task"
+	"github.com/tablelock/tablelock/internal/temporal/lockworker"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -48,7 +47,7 @@ type Options struct {
 type Server struct {
 	// URL is where this machine reaches it, with no final slash.
 	URL      string
-	Ops      *ops.Ops
+	Service  *service.Service
 	Temporal client.Client
 
 	log        *zap.Logger
@@ -129,28 +128,24 @@ func (s *Server) makeClients(opts Options) (err error) {
 func (s *Server) open(ctx context.Context, opts Options) error {
 	cfg := opts.Config
 	cfg.DefaultDatabase = s.clickHouse.Database()
-	manager, err := locks.Open(ctx, locks.Options{
-		DatabaseURL: opts.DatabaseURL, ClickHouseURL: opts.ClickHouseURL, Temporal: s.Temporal,
-		Logger: s.log, Role: "server", Config: &cfg,
-	})
+	supervisor, err := recovery.Open(ctx, backend.Options{
+		DatabaseURL: opts.DatabaseURL, ClickHouseURL: opts.ClickHouseURL, Temporal: s.Temporal, Logger: s.log, Role: "server",
+	}, cfg)
 	if err != nil {
 		return err
 	}
-	s.atClose(manager.Close)
-	jobs := job.New(change.Deps{Config: cfg, Locks: manager, Temporal: s.Temporal, Namespace: opts.Temporal.Namespace, Log: s.log})
-	s.Ops = &ops.Ops{
-		Config: cfg, Manager: manager, Directory: auth.New(manager.Store().Pool()), Jobs: jobs, Changes: jobs.Changes(), Events: jobs.Events(),
-	}
-	handler, err := api.New(s.serving, s.Ops, s.log)
+	s.atClose(supervisor.Close)
+	s.Service = service.New(supervisor.Client, cfg, cmp.Or(opts.Temporal.Namespace, client.DefaultNamespace))
+	handler, err := api.New(s.serving, s.Service, s.log)
 	if err != nil {
 		return err
 	}
 	mux := http.NewServeMux()
 	mux.Handle(rest.BasePath+"/", handler)
-	mux.Handle("/", page.New(s.serving, s.Ops, s.log))
-	mux.Handle("GET /metrics", metrics.Handler(s.serving, manager, s.log))
+	mux.Handle("/", page.New(s.serving, s.Service, s.log))
+	mux.Handle("GET /metrics", metrics.Handler(s.serving, s.Service.Admin, s.log))
 	s.front.routes.Store(mux)
-	s.background(manager.Supervise)
+	s.atClose(supervisor.Start())
 	return nil
 }
 
@@ -158,26 +153,23 @@ func (s *Server) open(ctx context.Context, opts Options) error {
 // table that has dropped out costs one replay of its history when next used.
 var limitWorkflowCache = sync.OnceFunc(func() { worker.SetStickyWorkflowCacheSize(3000) })
 
-// work starts the lock worker, and the sweep that restarts lost workflows.
+// work starts the lock worker, and the chores that restart lost workflows.
 func (s *Server) work() error {
 	limitWorkflowCache()
-	w := lockworker.New(s.Temporal, s.Ops.Manager, s.fail)
-	sweep := s.Ops.Jobs.Register(w)
+	w := lockworker.New(s.Temporal, s.Service.Holder, s.fail)
+	s.Service.Changes.Register(w)
+	s.Service.Loads.Register(w)
 	if err := w.Start(); err != nil {
 		// Temporal has just accepted these settings, so it must have gone away again.
 		return lockengine.Errorf(lockengine.Unavailable, "cannot start the lock worker: %v", err)
 	}
 	s.atClose(w.Stop)
-	s.background(sweep)
+	chores, every := task.NewGroup(s.life), s.Service.Config.Timing.Heartbeat
+	chores.Repeat(s.log,
+		task.Chore{Name: "revive the workflows of changes", Every: every, Run: s.Service.Changes.Revive},
+		task.Chore{Name: "revive the workflows of loads", Every: every, Run: s.Service.Loads.Revive})
+	s.atClose(chores.Close)
 	return nil
-}
-
-// background runs a loop until Close, which waits for it.
-func (s *Server) background(loop func(context.Context)) {
-	ctx, cancel := context.WithCancel(s.life)
-	var running sync.WaitGroup
-	running.Go(func() { loop(ctx) })
-	s.atClose(func() { cancel(); running.Wait() })
 }
 
 func (s *Server) atClose(stop func()) { s.stops = append(s.stops, stop) }

@@ -19,13 +19,13 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tablelock/tablelock/internal/auth"
 	"github.com/tablelock/tablelock/internal/config"
-	"github.com/tablelock/tablelock/internal/devstack"
+	"github.com/tablelock/tablelock/internal/dev/devstack"
+	"github.com/tablelock/tablelock/internal/model/access"
 	"github.com/tablelock/tablelock/internal/rest"
-	"github.com/tablelock/tablelock/internal/servertest"
-	"github.com/tablelock/tablelock/internal/teststack"
 	"github.com/tablelock/tablelock/lockengine"
+	"github.com/tablelock/tablelock/test/kit/servertest"
+	"github.com/tablelock/tablelock/test/kit/teststack"
 )
 
 func TestMain(m *testing.M) { teststack.Main(m) }
@@ -55,7 +55,7 @@ func TestTLSFollowsItsCertificate(t *testing.T) {
 	first := issue(t, cfg.TLS)
 	s := servertest.Start(t, cfg)
 	client := func(transport http.RoundTripper) *rest.Client {
-		c, err := rest.NewWithTransport(s.URL, s.AdminToken, auth.API, transport)
+		c, err := rest.NewWithTransport(s.URL, s.AdminToken, access.API, transport)
 		require.NoError(t, err)
 		return c
 	}

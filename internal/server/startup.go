@@ -9,8 +9,9 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/tablelock/tablelock/internal/clock"
+	"github.com/tablelock/tablelock/internal/postgres"
 	"github.com/tablelock/tablelock/internal/reach"
+	"github.com/tablelock/tablelock/internal/task"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -45,7 +46,7 @@ func (s *Server) newStartup(opts Options) *startup {
 		postgres: need{
 			name: "PostgreSQL",
 			probe: func(ctx context.Context) error {
-				conn, err := reach.Postgres(ctx, opts.DatabaseURL)
+				conn, err := postgres.Probe(ctx, opts.DatabaseURL)
 				if err != nil {
 					return err
 				}
@@ -58,7 +59,7 @@ func (s *Server) newStartup(opts Options) *startup {
 			probe: func(ctx context.Context) error { return reach.Temporal(ctx, s.Temporal, opts.Temporal) },
 			use:   func(context.Context) error { return s.work() },
 		},
-		clickHouse: need{name: "ClickHouse", probe: func(ctx context.Context) error { return reach.ClickHouse(ctx, s.clickHouse) }},
+		clickHouse: need{name: "ClickHouse", probe: func(ctx context.Context) error { return s.clickHouse.Probe(ctx) }},
 	}
 }
 
@@ -71,7 +72,7 @@ func (u *startup) until(ctx context.Context, done func() bool) error {
 		if err := u.try(ctx); err != nil || done() {
 			return err
 		}
-		if !clock.Sleep(ctx, tryEvery) {
+		if !task.Sleep(ctx, tryEvery) {
 			return ctx.Err()
 		}
 	}

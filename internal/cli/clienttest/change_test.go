@@ -8,11 +8,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tablelock/tablelock/internal/change"
-	"github.com/tablelock/tablelock/internal/job"
+	"github.com/tablelock/tablelock/internal/model/change"
+	"github.com/tablelock/tablelock/internal/model/job"
 	"github.com/tablelock/tablelock/internal/rest"
-	"github.com/tablelock/tablelock/internal/servertest"
 	"github.com/tablelock/tablelock/lockengine"
+	"github.com/tablelock/tablelock/test/kit/servertest"
 )
 
 const addTier = "ALTER TABLE customers ADD COLUMN tier UInt8"
@@ -62,7 +62,7 @@ func TestAChangeOnABusyTable(t *testing.T) {
 	waiting.awaitText(&waiting.stderr, "queued")
 	require.NoError(t, f.Close())
 	waiting.awaitText(&waiting.stderr, "trying again")
-	cfg := f.Ops.Config
+	cfg := f.Service.Config
 	cfg.Listen = strings.TrimPrefix(f.URL, "http://")
 	servertest.StartOn(t, f.Env, cfg)
 	servertest.Release(t, f.admin, lease.ID)

@@ -9,12 +9,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tablelock/tablelock/internal/auth"
 	"github.com/tablelock/tablelock/internal/config"
+	"github.com/tablelock/tablelock/internal/model/access"
 	"github.com/tablelock/tablelock/internal/rest"
-	"github.com/tablelock/tablelock/internal/servertest"
-	"github.com/tablelock/tablelock/internal/teststack"
 	"github.com/tablelock/tablelock/lockengine"
+	"github.com/tablelock/tablelock/test/kit/servertest"
+	"github.com/tablelock/tablelock/test/kit/teststack"
 )
 
 func (f fixture) locks() rest.LockList {
@@ -40,7 +40,7 @@ func TestAnOperatorSeesAndAbortsAHolder(t *testing.T) {
 	assert.Equal(t, lease.ID, asJSON[rest.LockList](f.shell, 0, "locks").Holders[0].ID)
 
 	manager := f.with("TABLELOCK_TOKEN=" + f.TokenWithRoles(t, "ops@example.com", "locks-manager"))
-	assert.Equal(t, "forbidden", f.with("TABLELOCK_TOKEN="+f.Token(t, "viewer@example.com", auth.LocksView)).refused(77, "abort", lease.ID))
+	assert.Equal(t, "forbidden", f.with("TABLELOCK_TOKEN="+f.Token(t, "viewer@example.com", access.LocksView)).refused(77, "abort", lease.ID))
 	assert.Equal(t, "holder_alive", manager.refused(1, "release", lease.ID))
 	assert.Equal(t, "invalid", manager.refused(2, "abort", lease.ID, "--reason", strings.Repeat("é", 501)))
 	assert.Equal(t, "not_found", manager.refused(1, "declare-gone", "nowhere:9000"))
@@ -60,7 +60,7 @@ func TestAnOperatorSeesAndAbortsAHolder(t *testing.T) {
 
 func TestAStaleHolderIsReleasedNow(t *testing.T) {
 	f := setUp(t, func(c *config.Config) { c.Timing.TakeoverAfter = time.Hour })
-	login, err := f.Ops.Manager.ClickHouse().Identify(t.Context())
+	login, err := f.Service.Holder.ClickHouse().Identify(t.Context())
 	require.NoError(t, err)
 	var id string
 	teststack.Eventually(t, "it holds", func() bool {
@@ -70,7 +70,7 @@ func TestAStaleHolderIsReleasedNow(t *testing.T) {
 		id = resp.JSON200.ID
 		return resp.JSON200.State == rest.LeaseStateHeld
 	})
-	_, err = f.Ops.Manager.Store().Pool().Exec(t.Context(), `UPDATE tablelock.leases SET heartbeat_at = now() - stale_after`)
+	_, err = f.Service.Holder.DB.Pool().Exec(t.Context(), `UPDATE tablelock.leases SET heartbeat_at = now() - stale_after`)
 	require.NoError(t, err)
 	assert.Contains(t, f.run(0, "locks"), " stale ")
 	assert.Equal(t, "Released.\n", f.run(0, "release", id))

@@ -17,8 +17,8 @@ import (
 
 	"github.com/tablelock/tablelock/internal/config"
 	"github.com/tablelock/tablelock/internal/rest"
-	"github.com/tablelock/tablelock/internal/servertest"
-	"github.com/tablelock/tablelock/internal/teststack"
+	"github.com/tablelock/tablelock/test/kit/servertest"
+	"github.com/tablelock/tablelock/test/kit/teststack"
 )
 
 func TestMain(m *testing.M) { teststack.Main(m) }

@@ -9,11 +9,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tablelock/tablelock/internal/change"
-	"github.com/tablelock/tablelock/internal/job"
+	"github.com/tablelock/tablelock/internal/model/change"
+	"github.com/tablelock/tablelock/internal/model/job"
 	"github.com/tablelock/tablelock/internal/rest"
-	"github.com/tablelock/tablelock/internal/servertest"
 	"github.com/tablelock/tablelock/lockengine"
+	"github.com/tablelock/tablelock/test/kit/servertest"
 )
 
 type agent struct {

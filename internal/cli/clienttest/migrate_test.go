@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/tablelock/tablelock/internal/rest"
-	"github.com/tablelock/tablelock/internal/teststack"
+	"github.com/tablelock/tablelock/test/kit/teststack"
 )
 
 func TestChangesLandInTheCallersDatabase(t *testing.T) {

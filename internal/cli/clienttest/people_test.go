@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tablelock/tablelock/internal/auth"
+	"github.com/tablelock/tablelock/internal/model/access"
 	"github.com/tablelock/tablelock/internal/rest"
 )
 
@@ -22,7 +22,7 @@ func TestAnAdminGivesAndTakesRights(t *testing.T) {
 	require.Regexp(t, `^tlk_\w+\n$`, token)
 	etl := f.with("TABLELOCK_TOKEN=" + token)
 
-	assert.Equal(t, []auth.Permission{auth.EditWarehouse}, asJSON[rest.Me](etl, 0, "user", "me").Permissions)
+	assert.Equal(t, []access.Permission{access.EditWarehouse}, asJSON[rest.Me](etl, 0, "user", "me").Permissions)
 	assert.Equal(t, "forbidden", etl.refused(77, "locks"))
 	f.run(0, "role", "set", "loader", "locks:view")
 	assert.JSONEq(t, `{"holders": [], "waiters": []}`, etl.run(0, "locks", "--json"))
@@ -46,7 +46,7 @@ func TestAnAdminGivesAndTakesRights(t *testing.T) {
 
 func TestListsFollowTheirPages(t *testing.T) {
 	f := setUp(t)
-	_, err := f.Ops.Manager.Store().Pool().Exec(t.Context(),
+	_, err := f.Service.Holder.DB.Pool().Exec(t.Context(),
 		`INSERT INTO tablelock.users (email) SELECT 'user' || n || '@example.com' FROM generate_series(1, 2500) n`)
 	require.NoError(t, err)
 	assert.Len(t, asJSON[rest.UserList](f.shell, 0, "user", "list").Users, 2501)

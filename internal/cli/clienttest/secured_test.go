@@ -32,7 +32,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/emptypb"
 
-	"github.com/tablelock/tablelock/internal/teststack"
+	"github.com/tablelock/tablelock/test/kit/teststack"
 )
 
 // identity is a certificate for 127.0.0.1 with its key, in memory and as files.

@@ -15,12 +15,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tablelock/tablelock/internal/auth"
-	"github.com/tablelock/tablelock/internal/devstack"
+	"github.com/tablelock/tablelock/internal/dev/devstack"
+	"github.com/tablelock/tablelock/internal/model/access"
 	"github.com/tablelock/tablelock/internal/rest"
-	"github.com/tablelock/tablelock/internal/servertest"
-	"github.com/tablelock/tablelock/internal/teststack"
 	"github.com/tablelock/tablelock/lockengine"
+	"github.com/tablelock/tablelock/test/kit/servertest"
+	"github.com/tablelock/tablelock/test/kit/teststack"
 )
 
 // served is a process of the serve command.
@@ -69,7 +69,7 @@ func (s served) newToken() string {
 
 func (s served) clientWith(token string) *rest.Client {
 	s.t.Helper()
-	c, err := rest.New(s.url, token, auth.API)
+	c, err := rest.New(s.url, token, access.API)
 	require.NoError(s.t, err)
 	return c
 }

@@ -13,11 +13,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tablelock/tablelock/activities"
-	"github.com/tablelock/tablelock/internal/devstack"
+	"github.com/tablelock/tablelock/internal/dev/devstack"
 	"github.com/tablelock/tablelock/internal/doctor"
 	"github.com/tablelock/tablelock/internal/rest"
-	"github.com/tablelock/tablelock/internal/teststack"
 	"github.com/tablelock/tablelock/lockengine"
+	"github.com/tablelock/tablelock/test/kit/teststack"
 	"github.com/tablelock/tablelock/worker"
 )
 

@@ -6,14 +6,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tablelock/tablelock/internal/servertest"
-	"github.com/tablelock/tablelock/internal/store"
+	"github.com/tablelock/tablelock/internal/lease"
 	"github.com/tablelock/tablelock/lockengine"
+	"github.com/tablelock/tablelock/test/kit/servertest"
 )
 
 func TestLocksSaysWhyAHolderCannotBeChecked(t *testing.T) {
 	f := setUp(t)
-	lease := servertest.Hold(t, f.admin, "nightly", lockengine.Fact("t"))
-	require.NoError(t, f.Ops.Manager.Store().ExplainHold(t.Context(), lease.ID, []store.Wait{{Kind: store.WaitCheck, Message: "its namespace is unreadable"}}))
-	assert.Contains(t, f.run(0, "locks"), lease.ID+" is held: its namespace is unreadable")
+	theLease := servertest.Hold(t, f.admin, "nightly", lockengine.Fact("t"))
+	require.NoError(t, f.Service.Holder.DB.ExplainHold(t.Context(), theLease.ID, []lease.Wait{{Kind: lease.WaitCheck, Message: "its namespace is unreadable"}}))
+	assert.Contains(t, f.run(0, "locks"), theLease.ID+" is held: its namespace is unreadable")
 }

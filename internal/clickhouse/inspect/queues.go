@@ -1,0 +1,124 @@
+package inspect
+
+import (
+	"context"
+	"slices"
+
+	"github.com/tablelock/tablelock/internal/lease"
+	"github.com/tablelock/tablelock/lockengine"
+)
+
+// Queue is a Buffer or Distributed table that has rows to deliver.
+type Queue struct {
+	Location
+	TableName
+	What string `json:"what"`
+	// Version changes when it gets more rows.
+	Version string `json:"stamp"`
+	// Stopped means that someone has stopped its sends.
+	Stopped bool `json:"stopped"`
+}
+
+// AsyncQueue is one node's asynchronous inserts.
+type AsyncQueue struct {
+	Location
+	// Leases have an insert in the queue.
+	Leases []string
+	// Flushing means that some insert, whoever's, may have left the queue and not yet landed.
+	Flushing bool
+}
+
+func (s *checker) readQueues() {
+	type sign struct {
+		Name string `json:"metric"`
+	}
+	// A Buffer table lowers its metric before it writes, and counts the flush in between. IN has that count read second.
+	signs := read[sign](s, `SELECT metric FROM system.metrics WHERE value AND metric IN ('DistributedFilesToInsert', 'PendingAsyncInsert')
+		UNION ALL SELECT 'Buffer' FROM system.events
+		WHERE event = 'StorageBufferFlush' OR 1 IN (SELECT value > 0 FROM system.metrics WHERE metric = 'StorageBufferRows') LIMIT 1`)
+	async := func(a answer[sign]) bool { return a.row.Name == "PendingAsyncInsert" }
+	if slices.ContainsFunc(signs, func(a answer[sign]) bool { return !async(a) }) {
+		s.readQueueTables()
+	}
+	if slices.ContainsFunc(signs, async) {
+		s.readAsync()
+	}
+}
+
+// readQueueTables reads every queue, since one that is not locked can lead to a table that is.
+func (s *checker) readQueueTables() {
+	// total_bytes falls only when a flush has landed. Databases of other systems have no queues, and are slow to list.
+	s.Queues = located(read[Queue](s, `
+		SELECT database, name, 'rows in a Buffer table' AS what, toString(lifetime_rows) AS stamp, false AS stopped FROM system.tables
+		WHERE engine = 'Buffer' AND total_bytes > 0
+			AND database IN (SELECT name FROM system.databases WHERE engine IN ('Atomic', 'Ordinary', 'Memory', 'Replicated', 'Shared'))
+		UNION ALL
+		SELECT database, table, 'rows waiting to be sent to their shards', toString((sum(data_files), sum(data_compressed_bytes))), toBool(max(is_blocked))
+		FROM system.distribution_queue WHERE data_files > 0 GROUP BY database, table`), func(q *Queue) *Location { return &q.Location })
+	var full []lockengine.Table
+	for _, q := range s.Queues {
+		full = append(full, q.Table())
+	}
+	if len(full) == 0 {
+		return
+	}
+	s.Links, _ = findLinks(s.ctx, full, func(_ context.Context, sql string) (facts []TableFacts, _ error) {
+		for _, a := range read[TableFacts](s, sql) {
+			facts = append(facts, a.row)
+		}
+		return facts, s.err // The check has the error.
+	})
+}
+
+// readAsync finds the inserts that have left the queue, which only the node's
+// count of pending ones includes. If the queue holds that many both before and
+// after the count is read, there are none.
+func (s *checker) readAsync() {
+	type insert struct {
+		ID string `json:"id"`
+	}
+	type count struct {
+		Pending int `json:"pending"`
+	}
+	const queued = "SELECT arrayJoin(entries.query_id) AS id FROM system.asynchronous_inserts"
+	before := make(map[answer[insert]]bool)
+	for _, a := range read[insert](s, queued) {
+		before[a] = true
+	}
+	counts := read[count](s, "SELECT toInt32(value) AS pending FROM system.metrics WHERE metric = 'PendingAsyncInsert'")
+	after := read[insert](s, queued)
+	for _, c := range counts {
+		q, unexplained := AsyncQueue{Location: c.Location}, c.row.Pending
+		for _, a := range after {
+			if a.Location == c.Location && before[a] {
+				delete(before, a)
+				unexplained--
+				q.Leases = append(q.Leases, lease.Tagged(a.row.ID))
+			}
+		}
+		q.Flushing = unexplained > 0
+		s.Async = append(s.Async, q)
+	}
+}
+
+// Flush delivers the rows that a table holds now, through every queue on their
+// way and on every replica. A queue that two ways lead to is flushed after each.
+func (w *Warehouse) Flush(ctx context.Context, links Links, way ...lockengine.Table) error {
+	table := way[len(way)-1]
+	for _, link := range links[table] {
+		if !link.Kind.CarriesWrites() || slices.Contains(way, link.To) {
+			continue
+		}
+		if command := flushCommands[link.Kind]; command != "" {
+			if err := w.runEverywhere(ctx, command+table.SQL()); err != nil {
+				return err
+			}
+		}
+		if err := w.Flush(ctx, links, append(slices.Clone(way), link.To)...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+var flushCommands = map[LinkKind]string{LinkBuffer: "OPTIMIZE TABLE ", LinkDistributed: "SYSTEM FLUSH DISTRIBUTED "}

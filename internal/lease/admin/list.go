@@ -1,0 +1,256 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tablelock/tablelock/internal/clickhouse/inspect"
+	"github.com/tablelock/tablelock/internal/lease"
+	"github.com/tablelock/tablelock/internal/lease/holder"
+	"github.com/tablelock/tablelock/internal/postgres"
+	"github.com/tablelock/tablelock/lockengine"
+)
+
+// The states in which a holder is shown.
+const (
+	StateHeld      = "held"
+	StateReleasing = "releasing"
+	StateStale     = "stale"
+)
+
+// Statements counts what a holder is running in ClickHouse.
+type Statements struct {
+	Count   int
+	Longest time.Duration
+}
+
+// Holder is a lease that is Held or Releasing.
+type Holder struct {
+	*lease.Lease
+	// Shown is StateHeld, StateReleasing or StateStale.
+	Shown    string
+	LongHeld bool
+	// Usual is the median hold of its step, known only once long_held has passed.
+	Usual time.Duration
+	// Statements includes its attempts'. It is nil if ClickHouse could not be asked.
+	Statements *Statements
+	// Waiters counts those who wait for it, directly or behind another waiter.
+	Waiters int
+}
+
+// CanAbort reports whether Abort would be accepted.
+func (h Holder) CanAbort() bool { return h.Shown != StateReleasing }
+
+// CanRelease reports whether ReleaseNow would be accepted.
+func (h Holder) CanRelease() bool {
+	return h.Shown == StateStale && h.Statements != nil && h.Statements.Count == 0
+}
+
+// Waiter is a lease that has yet to be held.
+type Waiter struct {
+	*lease.Lease
+	// At is the queue that it waits in, and Position its number there, from 1.
+	At       lockengine.QueueKey
+	Position int
+	Reason   lockengine.Reason
+	// Behind are the listed holders that it waits for, directly or behind another waiter.
+	Behind []string
+	// LongWait marks a change that has waited past long_wait.
+	LongWait bool
+}
+
+// Filter narrows a listing. Empty fields match everything.
+type Filter struct {
+	// Table is a table name in any spelling.
+	Table string
+	// Job is a job's name or id.
+	Job string
+	// Text is searched for, in any case, in resources, job, step, transformation, label, person, process and id.
+	Text string
+}
+
+// Listing is who holds and who waits, at one moment. Callers page it.
+type Listing struct {
+	// Holders are oldest first, so Number is a stable cursor.
+	Holders []Holder
+	// Waiters are in the order of their queues, then of their positions.
+	Waiters []Waiter
+	// StatementsError says why statements are unknown.
+	StatementsError string
+}
+
+// heldAttempts groups the attempts that are at work by their parent.
+func heldAttempts(leases []*lease.Lease) map[string][]*lease.Lease {
+	attempts := make(map[string][]*lease.Lease)
+	for _, l := range leases {
+		if l.IsAttempt && l.State == lease.Held {
+			attempts[l.Parent()] = append(attempts[l.Parent()], l)
+		}
+	}
+	return attempts
+}
+
+// asReported returns a holder as operators should see it. A workflow has no
+// heartbeat or process of its own, so while activities work for it, it shows
+// those of the one that reported last.
+func asReported(l *lease.Lease, attempts []*lease.Lease) *lease.Lease {
+	if l.Liveness != lease.ByRun || len(attempts) == 0 {
+		return l
+	}
+	last := slices.MaxFunc(attempts, func(a, b *lease.Lease) int { return a.HeartbeatAt.Compare(b.HeartbeatAt) })
+	seen := *l
+	seen.Liveness, seen.HeartbeatAt, seen.StaleAfter, seen.Process = last.Liveness, last.HeartbeatAt, last.StaleAfter, last.Process
+	return &seen
+}
+
+func shown(l *lease.Lease) string {
+	switch {
+	case l.State == lease.Releasing:
+		return StateReleasing
+	case l.IsStale():
+		return StateStale
+	}
+	return StateHeld
+}
+
+func (f Filter) matches(l *lease.Lease) bool {
+	if f.Job != "" && f.Job != l.Job && f.Job != l.JobID {
+		return false
+	}
+	if f.Text == "" {
+		return true
+	}
+	texts := []string{l.ID, l.Job, l.Step, l.Transformation, l.Label, l.Person, l.Process.Name}
+	for _, r := range l.Resources {
+		texts = append(texts, r.String())
+	}
+	return strings.Contains(strings.ToLower(strings.Join(texts, "\n")), strings.ToLower(f.Text))
+}
+
+// countStatements counts by holder. Those of an attempt among the leases count for its parent.
+func countStatements(statements []inspect.Statement, leases []*lease.Lease) map[string]Statements {
+	parents := make(map[string]string)
+	for _, l := range leases {
+		if l.IsAttempt {
+			parents[l.ID] = l.Parent()
+		}
+	}
+	counts := make(map[string]Statements)
+	for _, s := range statements {
+		id := cmp.Or(parents[s.Lease], s.Lease)
+		c := counts[id]
+		counts[id] = Statements{Count: c.Count + 1, Longest: max(c.Longest, time.Duration(s.Seconds*float64(time.Second)))}
+	}
+	return counts
+}
+
+// List returns the holders and waiters that match. It works while ClickHouse is
+// down, and does not ask ClickHouse while no lease is live.
+func (a Admin) List(ctx context.Context, f Filter) (Listing, error) {
+	var only lockengine.QueueKey
+	if f.Table != "" {
+		table, err := lockengine.ParseTable(f.Table, a.ClickHouse().Database())
+		if err != nil {
+			return Listing{}, err
+		}
+		only = lockengine.Resource{Table: table.String()}.Queue()
+	}
+	snap, err := a.DB.Snapshot(ctx, only)
+	if err != nil || len(snap.Leases) == 0 {
+		return Listing{}, err
+	}
+	awaitStatements := a.Statements.Start(nil)
+	var list Listing
+	attempts := heldAttempts(snap.Leases)
+	for _, l := range snap.Leases {
+		if l = asReported(l, attempts[l.ID]); !l.IsAttempt && !l.IsWaiter() && f.matches(l) {
+			list.Holders = append(list.Holders, Holder{Lease: l, Shown: shown(l)})
+		}
+	}
+	list.Waiters = inspect.Filter(a.waiters(snap, list.Holders), func(w Waiter) bool { return f.matches(w.Lease) })
+	if err := a.markLongHeld(ctx, list.Holders); err != nil {
+		return Listing{}, err
+	}
+	wait, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	found, err := awaitStatements(wait)
+	if err == nil {
+		err = a.BlindSpot(ctx, nil, found)
+	}
+	if err != nil {
+		list.StatementsError = err.Error()
+		return list, nil // The rows matter most when ClickHouse is in trouble.
+	}
+	counts := countStatements(found.Statements, snap.Leases)
+	for i := range list.Holders {
+		list.Holders[i].Statements = new(counts[list.Holders[i].ID])
+	}
+	return list, nil
+}
+
+// waiters numbers every waiter, and counts them on the holders that they wait for.
+func (a Admin) waiters(snap postgres.Snapshot, holders []Holder) []Waiter {
+	listed := make(map[string]*Holder)
+	for i := range holders {
+		listed[holders[i].ID] = &holders[i]
+	}
+	positions := holder.PositionsIn(snap.Queues)
+	var waiters []Waiter
+	for _, l := range snap.Leases {
+		if l.IsAttempt || !l.IsWaiter() {
+			continue
+		}
+		// One that nobody holds up comes before all who are in the queue.
+		w := Waiter{Lease: l, At: l.Queue(), Position: -1, Reason: holder.Unopposed(l)}
+		if p := positions[l.ID]; p.Queue != nil {
+			w.Position, w.Reason = p.Index, *cmp.Or(p.Reason(), &w.Reason)
+		}
+		w.LongWait = l.Class == lockengine.ClassChange && l.Now.Sub(l.RequestedAt) >= a.Timing().LongWait
+		waiters = append(waiters, w)
+	}
+	slices.SortStableFunc(waiters, func(x, y Waiter) int { return cmp.Or(cmp.Compare(x.At, y.At), cmp.Compare(x.Position, y.Position)) })
+	behind := make(map[string][]string)
+	for i := range waiters {
+		w := &waiters[i]
+		if w.Position = 1; i > 0 && waiters[i-1].At == w.At {
+			w.Position = waiters[i-1].Position + 1
+		}
+		if p := positions[w.ID]; p.Queue != nil {
+			w.Behind = inspect.Filter(p.Queue.HoldersInWay(p.Index), func(id string) bool { return listed[id] != nil })
+		}
+		if len(w.Behind) == 0 {
+			w.Behind = behind[w.Reason.Lease]
+		}
+		behind[w.ID] = w.Behind
+		for _, id := range w.Behind {
+			listed[id].Waiters++
+		}
+	}
+	return waiters
+}
+
+func (a Admin) markLongHeld(ctx context.Context, holders []Holder) error {
+	var old []string
+	for _, h := range holders {
+		if h.Now.Sub(*h.GrantedAt) >= a.Timing().LongHeld {
+			old = append(old, h.ID)
+		}
+	}
+	if len(old) == 0 {
+		return nil
+	}
+	rows, err := a.DB.Query.UsualHolds(ctx, old)
+	usual := make(map[string]time.Duration)
+	for _, row := range rows {
+		usual[row.ID] = row.Median
+	}
+	for i := range holders {
+		h := &holders[i]
+		median, known := usual[h.ID]
+		h.Usual, h.LongHeld = median, known && h.Now.Sub(*h.GrantedAt) > 3*median
+	}
+	return err
+}

@@ -1,0 +1,96 @@
+package holder
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/tablelock/tablelock/internal/clickhouse/inspect"
+	"github.com/tablelock/tablelock/internal/lease"
+	"github.com/tablelock/tablelock/internal/postgres"
+	"github.com/tablelock/tablelock/lockengine"
+)
+
+// start makes the last checks on a lease that has all its tables, and returns it
+// held, blocked, waiting again or refused.
+func (w *waiter) start(ctx context.Context, l *lease.Lease) (*lease.Lease, error) {
+	c := w.c
+	earlier, err := c.DB.EarlierAttempts(ctx, l)
+	if err != nil {
+		return nil, err
+	}
+	if i := slices.IndexFunc(earlier, func(e *lease.Lease) bool { return e.State != lease.Ended }); i >= 0 {
+		return c.DB.Block(ctx, l, lockengine.Reason{Code: lockengine.Releasing, Lease: earlier[i].ID, Message: fmt.Sprintf(
+			"%s: an earlier attempt of %s has not been fenced and gone quiet yet", l.Resources[0], l.Who)})
+	}
+	attempt, refusal := lease.JudgeRerun(l, earlier)
+	if refusal != nil {
+		return c.refuse(ctx, l, refusal)
+	}
+
+	if reason, err := w.heldUp(ctx, l); err != nil {
+		return nil, err
+	} else if reason != nil {
+		return c.DB.Block(ctx, l, *reason)
+	}
+
+	awaitMutations := c.Mutations.Start(l.Tables(lease.MayWrite))
+	if followed := followedTables(l.Request, l.Resources); len(followed) > 0 && !l.IsAttempt {
+		links, err := c.Links.Start(followed)(ctx)
+		if err != nil {
+			return c.DB.Block(ctx, l, lockengine.Reason{Code: lockengine.Starting, Message: cannotFollow(err).Error()})
+		}
+		needed, err := follow(l.Request, l.Database, l.Resources, links)
+		if err != nil {
+			return c.refuse(ctx, l, lockengine.Errorf(lockengine.Invalid, "with its views: %v", err))
+		}
+		if !lockengine.Covered(l.Resources, needed) {
+			return c.DB.Requeue(ctx, l, needed)
+		}
+	}
+	found, err := awaitMutations(ctx)
+	if !l.IsAttempt {
+		if reason := c.unownedMutation(ctx, l, found, err); reason != nil {
+			return c.DB.Block(ctx, l, *reason)
+		}
+	}
+	// Knowing what was already under way spares a holder from waiting for it, and
+	// lets an abort tell it from the holder's own. Without that, all is waited for
+	// and nothing killed.
+	start := postgres.Start{Attempt: attempt}
+	if written := l.Tables(lease.MayWrite); err == nil && c.BlindSpot(ctx, written, found) == nil {
+		start.AtStart = &lease.Work{Mutations: inspect.KeysOf(inspect.OnTables(written, found.Mutations))}
+	}
+	return c.DB.MarkHeld(ctx, l, start)
+}
+
+func (c *Client) refuse(ctx context.Context, l *lease.Lease, why *lockengine.Error) (*lease.Lease, error) {
+	stopped, err := c.DB.Stop(ctx, l.ID, postgres.Ending{Outcome: lease.Refused, Error: why, If: (*lease.Lease).IsWaiter})
+	return stopped.Lease, err
+}
+
+// unownedMutation says why a schema change that has its tables must wait on.
+// Nobody else holds them, so any mutation there has no holder, or belongs to an
+// ancestor that is itself waiting for it.
+func (c *Client) unownedMutation(ctx context.Context, l *lease.Lease, found inspect.Findings, err error) *lockengine.Reason {
+	changed := l.Tables(lease.IsChange)
+	if len(changed) == 0 {
+		return nil
+	}
+	if err == nil {
+		err = c.BlindSpot(ctx, changed, found)
+	}
+	if err != nil {
+		return &lockengine.Reason{Code: lockengine.Starting, Message: fmt.Sprintf("%s: cannot check for unfinished mutations: %v", changed[0], err)}
+	}
+	mutations := inspect.OnTables(changed, found.Mutations)
+	if len(mutations) == 0 {
+		return nil
+	}
+	first := mutations[0]
+	message := fmt.Sprintf("%s: the mutation %s (%s), which no holder started, is unfinished", first.Table(), first.ID, first.Command)
+	if first.Failure != "" {
+		message += " and failing"
+	}
+	return &lockengine.Reason{Code: lockengine.UnownedMutation, Message: message}
+}

@@ -1,0 +1,130 @@
+package postgres
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/google/uuid"
+
+	"github.com/tablelock/tablelock/internal/lease"
+	"github.com/tablelock/tablelock/internal/temporal/contract"
+	"github.com/tablelock/tablelock/lockengine"
+)
+
+// storedQueue is a queue as published, with everything in its outbox.
+type storedQueue struct {
+	*lockengine.Queue
+	stamp string
+	// Those in flight are numbered, and come first.
+	outbox []lockengine.Op
+}
+
+// readQueues needs a snapshot, or the queues' rows locked. With onlyLease, it reads no other entry and no outbox.
+func (t *txn) readQueues(keys []lockengine.QueueKey, onlyLease string) ([]*storedQueue, error) {
+	queues, hashes, byHash := make([]*storedQueue, len(keys)), queueHashes(keys), make(map[uuid.UUID]*storedQueue)
+	for i, key := range keys {
+		queues[i] = &storedQueue{Queue: &lockengine.Queue{Key: key}}
+		byHash[hashes[i]] = queues[i]
+	}
+	entries, err := t.QueueEntries(t.ctx, hashes, onlyLease)
+	for _, e := range entries {
+		if q := byHash[e.Queue]; e.Entry.Token == 0 {
+			e.Entry.Status, q.Waiters = lockengine.Status{}, append(q.Waiters, e.Entry)
+		} else {
+			e.Entry.Status, q.Holders = lease.StatusOf(lease.State(e.State), e.GrantedAt, e.Blocked), append(q.Holders, e.Entry)
+			e.Entry.Status.Note = e.Note
+		}
+	}
+	for _, q := range queues {
+		slices.SortFunc(q.Holders, func(a, b *lockengine.Entry) int { return cmp.Compare(a.Token, b.Token) })
+		slices.SortFunc(q.Waiters, func(a, b *lockengine.Entry) int { return cmp.Compare(a.Rank, b.Rank) })
+	}
+	if err != nil || onlyLease != "" {
+		return queues, err
+	}
+	heads, err := t.QueueHeads(t.ctx, hashes)
+	if err != nil {
+		return nil, err
+	}
+	for _, h := range heads {
+		q := byHash[h.Hash]
+		q.Version, q.Token, q.stamp = uint64(h.Applied), uint64(h.Token), h.Stamp
+	}
+	outbox, err := t.Outbox(t.ctx, hashes)
+	for _, o := range outbox {
+		o.Op.Seq = uint64(o.Seq)
+		byHash[o.Queue].outbox = append(byHash[o.Queue].outbox, o.Op)
+	}
+	return queues, err
+}
+
+// Load returns a queue as last published, for its workflow to start from. That
+// may have missed a signal that was sent ahead, so later batches are signalled.
+func (s *DB) Load(ctx context.Context, key lockengine.QueueKey) (loaded contract.Loaded, err error) {
+	if err := s.Query.StopExpecting(ctx, queueHash(key)); err != nil {
+		return loaded, err
+	}
+	err = s.inSnapshot(ctx, func(t *txn) error {
+		queues, err := t.readQueues([]lockengine.QueueKey{key}, "")
+		if err != nil {
+			return err
+		}
+		q := queues[0]
+		for _, holder := range q.Holders {
+			holder.Status.Note = "" // The workflow would not hear when it no longer applies.
+		}
+		loaded = contract.Loaded{Line: q.Queue, Stamp: q.stamp, Pending: slices.DeleteFunc(q.outbox, func(op lockengine.Op) bool { return op.Seq == 0 })}
+		return nil
+	})
+	return loaded, err
+}
+
+// Queues returns distinct queues as they will be once their outboxes are applied.
+// That gives a request its position and reason from the moment it is made, and
+// lets deadlocks be found on queues that are never idle. It never makes a grant:
+// an entry that it shows as granted early still has the phase of a waiter.
+func (s *DB) Queues(ctx context.Context, keys []lockengine.QueueKey) (queues []*lockengine.Queue, err error) {
+	err = s.inSnapshot(ctx, func(t *txn) error {
+		queues, err = t.withOutbox(keys)
+		return err
+	})
+	return queues, err
+}
+
+func (t *txn) withOutbox(keys []lockengine.QueueKey) (queues []*lockengine.Queue, _ error) {
+	stored, err := t.readQueues(keys, "")
+	for _, q := range stored {
+		for _, op := range q.outbox {
+			// The statuses just read are newer than any note.
+			if op.Seq = q.Version + 1; op.Note == nil {
+				q.Apply(op)
+			}
+		}
+		queues = append(queues, q.Queue)
+	}
+	return queues, err
+}
+
+// Snapshot is every live lease and its queues, at one moment.
+type Snapshot struct {
+	// Leases are oldest first.
+	Leases []*lease.Lease
+	Queues []*lockengine.Queue
+}
+
+// Snapshot reads the live leases, or only those that name the queue if it is not empty.
+func (s *DB) Snapshot(ctx context.Context, only lockengine.QueueKey) (snap Snapshot, err error) {
+	err = s.inSnapshot(ctx, func(t *txn) error {
+		if snap.Leases, err = leasesOf(t.LiveLeases(ctx, string(only))); err != nil {
+			return err
+		}
+		var keys []lockengine.QueueKey
+		for _, l := range snap.Leases {
+			keys = append(keys, l.Queues[:l.Reached]...)
+		}
+		snap.Queues, err = t.withOutbox(slices.Compact(slices.Sorted(slices.Values(keys))))
+		return err
+	})
+	return snap, err
+}
