@@ -156,6 +156,10 @@ linters:
         path-except: ^lockengine/
       - linters: [forbidigo]
         path: _test\.go$
+      # The deprecation steers callers to Within. The field still carries the wait.
+      - linters: [staticcheck]
+        path: ^(internal|test)/
+        text: 'SA1019: \S*\.Wait is deprecated'
       # A deferred Close of something only read has nothing to report. Writers check theirs.
       - linters: [errcheck]
         source: '^\s*defer .*(\.Close\(.*\)|\.Rollback\(.*\)|os\.Remove(All)?\(.*\))'

@@ -1,10 +1,35 @@
-// Package lockengine holds tablelock's vocabulary and the rules that decide who
-// may use a ClickHouse table. It has no clock, I/O or goroutines: the same
-// operations in the same order always give the same grants.
+// Package lockengine describes which ClickHouse tables a piece of work locks,
+// and why a lock was refused.
 //
-// Most callers need only a [Request], made by [Fact], [Dimension] and their
-// kin, and the error codes. The rest is the state machine behind each table's
-// lock workflow.
+// # Making a request
+//
+// Build a [Request] with the constructor for your kind of work, and pass it to
+// activities.Hold or workflows.Hold:
+//
+//	request := lockengine.Fact("dwh.sales").And(lockengine.Read("dwh.customers"))
+//	err := activities.Hold(ctx, request.Within(10*time.Minute), load)
+//
+// These are the usual constructors:
+//
+//   - [Fact] locks whole tables for a load.
+//   - [Dimension] locks one source's rows, so that other sources load beside it.
+//   - [Read] keeps loads out while you read, and lets other readers in.
+//   - [SchemaChange] locks whole tables for DDL.
+//
+// A request gets all its locks or none, and also locks the tables that their
+// materialized views write to. It waits for ever, unless you call
+// [Request.Within] or [Request.TryOnce].
+//
+// # Handling an error
+//
+// Every refusal has a [Code], such as [Busy] or [Deadlock]. [CodeOf] reads it,
+// even from an error that an activity or workflow returned:
+//
+//	if lockengine.CodeOf(err) == lockengine.Busy { … }
+//
+// A caller needs nothing more. The rest describes the state machine behind each
+// table's lock workflow. It has no clock, I/O or goroutines, so the same
+// operations in the same order always give the same grants.
 //
 // # What is locked
 //

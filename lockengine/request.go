@@ -61,6 +61,9 @@ type Lock struct {
 type Request struct {
 	Locks []Lock `json:"locks"`
 	// Wait is how long to wait before failing with [Busy]. Zero means no limit.
+	//
+	// Deprecated: Use [Request.Within]. A computed wait that comes to zero
+	// tries once there, and waits for ever here.
 	Wait time.Duration `json:"wait,omitempty"`
 	// NoWait fails with [Busy] instead of waiting at all.
 	NoWait bool `json:"no_wait,omitempty"`
@@ -130,12 +133,16 @@ func each(kind Kind, tables []string) Request {
 	return r
 }
 
-// And adds the other requests' locks. An option set only on one of them applies to the whole.
+// And adds the other requests' locks. An option set only on one of them applies
+// to the whole, except NoViews: that takes locks away, so it is kept only if
+// every request that has locks sets it.
 func (r Request) And(others ...Request) Request {
 	for _, o := range others {
+		if len(o.Locks) > 0 {
+			r.NoViews = o.NoViews && (r.NoViews || len(r.Locks) == 0)
+		}
 		r.Locks = slices.Concat(r.Locks, o.Locks)
 		r.NoWait = r.NoWait || o.NoWait
-		r.NoViews = r.NoViews || o.NoViews
 		r.NoRerun = r.NoRerun || o.NoRerun
 		if r.Wait == 0 {
 			r.Wait = o.Wait
@@ -147,7 +154,7 @@ func (r Request) And(others ...Request) Request {
 	return r
 }
 
-// Within waits at most d. With zero it tries once.
+// Within waits at most d. With zero it tries once. Without it, a request waits for ever.
 func (r Request) Within(d time.Duration) Request {
 	r.Wait, r.NoWait = d, d == 0
 	return r
@@ -156,7 +163,7 @@ func (r Request) Within(d time.Duration) Request {
 // TryOnce sets NoWait.
 func (r Request) TryOnce() Request { return r.Within(0) }
 
-// WithoutViews sets NoViews.
+// WithoutViews sets NoViews for all of r's locks. Call it after [Request.And].
 func (r Request) WithoutViews() Request {
 	r.NoViews = true
 	return r

@@ -113,6 +113,16 @@ func TestMergingKeepsASchemaChange(t *testing.T) {
 	}
 }
 
+func TestAndNeverDropsTheViewsOfAnotherLock(t *testing.T) {
+	with, without := Fact("a"), Fact("b").WithoutViews()
+	for i, r := range []Request{with.And(without), without.And(with), without.And(with, without), Request{}.And(without, with)} {
+		assert.False(t, r.NoViews, i)
+	}
+	for i, r := range []Request{without.And(without), Request{}.And(without), without.And(Read()), with.And(with).WithoutViews()} {
+		assert.True(t, r.NoViews, i)
+	}
+}
+
 type applicationError string
 
 func (e applicationError) Error() string { return "failed" }
