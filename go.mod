@@ -3,6 +3,7 @@ module github.com/tablelock/tablelock
 go 1.26.0
 
 require (
+	github.com/ClickHouse/ch-go v0.76.0
 	github.com/ClickHouse/clickhouse-go/v2 v2.53.0
 	github.com/Shopify/toxiproxy/v2 v2.11.0
 	github.com/a-h/templ v0.3.1118
@@ -52,7 +53,6 @@ require (
 
 require (
 	github.com/BurntSushi/toml v1.6.0 // indirect
-	github.com/ClickHouse/ch-go v0.76.0 // indirect
 	github.com/apapsch/go-jsonmerge/v2 v2.0.0 // indirect
 	github.com/beorn7/perks v1.0.1 // indirect
 	github.com/cespare/xxhash/v2 v2.3.0 // indirect
