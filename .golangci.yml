@@ -88,7 +88,7 @@ linters:
           deny: [{ pkg: github.com/tablelock/tablelock/internal/dev }]
         dev:
           files: [*lease, *lease-remote, *model, *rest, *temporal-contract, *config, *task, *reach, *workflows, *postgres, *clickhouse, *lease-backend, *lease-release, *lease-holder, *lease-admin, *lease-recovery, *temporal, *auth, *joblog, *schemachange, *load, *worker, *activities, *changes, *tablelocktest, *service, *proxy, *api, *server-public, *server, *doctor, &dev "${base-path}/internal/dev/**", "!$test"]
-          deny: [{ pkg: github.com/tablelock/tablelock/internal/cli }]
+          deny: [{ pkg: github.com/tablelock/tablelock/internal/cli$ }, { pkg: github.com/tablelock/tablelock/internal/cli/ }]
         cli:
           files: [*lease, *lease-remote, *model, *rest, *temporal-contract, *config, *task, *reach, *workflows, *postgres, *clickhouse, *lease-backend, *lease-release, *lease-holder, *lease-admin, *lease-recovery, *temporal, *auth, *joblog, *schemachange, *load, *worker, *activities, *changes, *tablelocktest, *service, *proxy, *api, *server-public, *server, *doctor, *dev, &cli "${base-path}/internal/cli/**", "!$test"]
           deny: [{ pkg: github.com/tablelock/tablelock/test }]
