@@ -98,6 +98,9 @@ func NewPlugin(ctx context.Context, c Config) (_ *Plugin, err error) {
 	} else if p.locks, err = holder.Open(ctx, options); err == nil {
 		p.stops = append(p.stops, p.locks.Close)
 	}
+	if err == nil {
+		err = p.locks.ClickHouse().CheckDirect(ctx)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -163,6 +163,9 @@ func (a *Account) Post(ctx context.Context, sql string, params url.Values) (stri
 		return "", a.unreachable(err)
 	}
 	defer func() { _ = resp.Body.Close() }()
+	if err := a.direct(resp); err != nil {
+		return "", err
+	}
 	body, err := io.ReadAll(resp.Body)
 	if err != nil {
 		return "", a.unreachable(err)

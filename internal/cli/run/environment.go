@@ -70,7 +70,7 @@ func (u *Upstream) identify(ctx context.Context) (login clickhouse.Login, err er
 	if err = task.ThroughOutage(patience, func() (err error) {
 		login, err = u.account.Identify(ctx)
 		return err
-	}); err != nil && !errors.Is(err, lockengine.Unavailable) {
+	}); err != nil && !errors.Is(err, lockengine.Unavailable) && !errors.Is(err, lockengine.Invalid) {
 		err = fmt.Errorf("ClickHouse refused %s, from CLICKHOUSE_URL: %w", u.account, err)
 	}
 	return login, err

@@ -30,8 +30,9 @@ func New(b *backend.Backend, releaser *release.Releaser) *Client {
 }
 
 // Open returns a worker's client, which takes its timing and fence from the server.
-func Open(ctx context.Context, opts backend.Options) (*Client, error) {
-	b, err := backend.Open(ctx, opts)
+// writers are as for backend.Open.
+func Open(ctx context.Context, opts backend.Options, writers ...string) (*Client, error) {
+	b, err := backend.Open(ctx, opts, writers...)
 	if err != nil {
 		return nil, err
 	}
