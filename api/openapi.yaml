@@ -982,7 +982,7 @@ components:
       properties:
         kind:
           type: string
-          description: "`dimension`, `periodic-fact`, `fact`, `lake-sync`, `writeback`, `history`, `test`, `schema-change`, `metadata`, `optimize` or `read`."
+          description: "`dimension`, `periodic-fact`, `fact`, `lake-sync`, `writeback`, `history`, `test`, `schema-change`, `metadata`, `optimize`, `read`, `append`, or `write`, which is `fact`, or `dimension` with a source."
         table: {type: string, description: "`database.name`. Without a database, the server's default applies."}
         source: {type: string, description: "Required by `dimension`, `periodic-fact` and `history`. It narrows a `read`."}
         transformation: {type: string, description: Required by `test`.}
@@ -998,6 +998,8 @@ components:
         source: {type: string}
         history: {type: boolean, description: It is the source's history rather than its rows.}
         all_parts: {type: boolean, description: It is the rows and history of every source.}
+        append: {type: boolean, description: It only adds rows.}
+        beside_appends: {type: boolean, description: Appends go on although it is exclusive.}
         mode: {type: string, description: "`X` is exclusive and `S` is shared."}
         kind: {type: string}
         via: {type: string, description: Why a table that the caller did not name is locked.}

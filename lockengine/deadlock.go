@@ -31,8 +31,8 @@ func Untangle(queues []*Queue, requests []Nested) *Remedy {
 	g := newWaitGraph(queues)
 	var nested []*node
 	for _, r := range slices.Backward(requests) {
-		if n := g.nodes[r.Lease]; n != nil && n.entry != nil {
-			n.later = slices.DeleteFunc(slices.Clone(r.Claims), func(c Claim) bool { return c.Line <= n.queue.Key })
+		if n := g.nodes[r.Lease]; n != nil && n.queue != nil {
+			n.later = slices.DeleteFunc(slices.Clone(r.Claims), func(c Claim) bool { return n.entry == nil || c.Line <= n.queue.Key })
 			nested = append(nested, n)
 		}
 	}
@@ -68,6 +68,9 @@ type node struct {
 	queue *Queue
 	entry *Entry
 	ahead []*Entry
+	// atGates is what it waits for once it has all its tables. It then has a queue, but no entry.
+	atGates []edge
+	who     Who
 	// later are a nested request's claims on the queues that it has not reached.
 	later []Claim
 }
@@ -103,9 +106,17 @@ func newWaitGraph(queues []*Queue) *waitGraph {
 		g.queues[l.Key] = l
 		for i, e := range slices.Concat(l.Waiters, l.Holders) {
 			n := get(e.Lease)
-			n.phase = e.Status.Phase
+			n.phase, n.who = e.Status.Phase, e.Who
 			if i < len(l.Waiters) {
 				n.queue, n.entry, n.ahead = l, e, l.Waiters[:i]
+			}
+			for _, h := range l.Holders {
+				if e.Status.Blocked == nil {
+					break
+				}
+				if h.Status.Phase != PhaseWaiting && !e.descendsFrom(h.Lease) && (e.keepsOut(h) || h.keepsOut(e)) {
+					n.queue, n.atGates = l, append(n.atGates, edge{from: n, to: get(h.Lease), blocker: h, queue: l.Key, wants: e.Parts})
+				}
 			}
 			if !linked[e.Lease] {
 				linked[e.Lease] = true
@@ -120,7 +131,7 @@ func newWaitGraph(queues []*Queue) *waitGraph {
 
 // edges returns what n waits for: its children, and whoever is in its way.
 func (g *waitGraph) edges(n *node) []edge {
-	var edges []edge
+	edges := slices.Clone(n.atGates)
 	for _, child := range n.children {
 		edges = append(edges, edge{from: n, to: child})
 	}
@@ -225,7 +236,7 @@ func deadlockError(cycle []edge) *Error {
 			continue
 		}
 		waits = append(waits, fmt.Sprintf("%s waits for %s on %s, which %s holds in mode %s",
-			e.from.entry.Who, strongest(e.wants), e.queue.describe(e.part), e.blocker.Who, strongest(e.blocker.Parts)))
+			e.from.who, strongest(e.wants), e.queue.describe(e.part), e.blocker.Who, strongest(e.blocker.Parts)))
 	}
 	err := Errorf(Deadlock, "deadlock: %s. Ask for all of these tables in one request instead", strings.Join(waits, "; "))
 	err.Table = cycle[0].queue.Table()

@@ -14,6 +14,7 @@
 //   - [Fact] locks whole tables for a load.
 //   - [Dimension] locks one source's rows, so that other sources load beside it.
 //   - [Read] keeps loads out while you read, and lets other readers in.
+//   - [Append] adds rows, and pauses only while someone works on the whole table.
 //   - [SchemaChange] locks whole tables for DDL.
 //
 // A request gets all its locks or none, and also locks the tables that their
@@ -74,4 +75,23 @@
 // finds it. Where the cycle passes through someone who is merely waiting, the
 // nested request moves ahead of them, which is the one exception to rule 1.
 // Where only holders are in the way, the cycle's newest nested request fails.
+//
+// # Appends
+//
+// An append must not wait behind a schema change that is itself still waiting.
+// So it conflicts with nothing in a queue, and meets table X at the table's
+// [Gate], which a request passes after all its queues have granted it.
+// [AtGate.Pass] applies these rules:
+//
+//  1. An append does not start while a holder of table X can still send anything.
+//     Table X does not start while an append is under way. Ancestors do not count.
+//  2. Table X that finds appends closes the gate for 3 s, and asks them to end.
+//     Appends requested after that wait.
+//  3. If an append outlasts the closing, the gate opens. It closes again when that
+//     append has ended, for twice as long, up to 10 s.
+//  4. Appends that were at the gate when it closed get 1 s to start, so they are
+//     not starved by one holder after another.
+//  5. Table X that only mutates rows ([Request.BesideAppends]) leaves the gate open.
+//
+// [Untangle] counts a wait at a gate like any other.
 package lockengine

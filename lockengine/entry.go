@@ -117,3 +117,8 @@ func textSize(texts ...string) int {
 	}
 	return n
 }
+
+// keepsOut reports whether e closes the table's gate to the append a.
+func (e *Entry) keepsOut(a *Entry) bool {
+	return slices.ContainsFunc(e.Parts, Part.ExcludesAppends) && slices.ContainsFunc(a.Parts, func(p Part) bool { return p.Append })
+}

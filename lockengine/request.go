@@ -22,13 +22,16 @@ const (
 	KindMetadata     Kind = "metadata"
 	KindOptimize     Kind = "optimize"
 	KindRead         Kind = "read"
+	KindAppend       Kind = "append"
+	// KindWrite is KindFact, or KindDimension with a source.
+	KindWrite Kind = "write"
 )
 
 // Kinds returns every kind.
 func Kinds() []Kind {
 	return []Kind{
 		KindDimension, KindPeriodicFact, KindFact, KindLakeSync, KindWriteback, KindHistory,
-		KindTest, KindSchemaChange, KindMetadata, KindOptimize, KindRead,
+		KindTest, KindSchemaChange, KindMetadata, KindOptimize, KindRead, KindAppend, KindWrite,
 	}
 }
 
@@ -73,6 +76,9 @@ type Request struct {
 	// NoRerun fails a retried step with [Interrupted] if an earlier attempt held
 	// the lock. Use it for work that doubles rows when it runs twice.
 	NoRerun bool `json:"no_rerun,omitempty"`
+	// BesideAppends lets appends go on while it holds whole tables. It is for work that only
+	// mutates the rows already there.
+	BesideAppends bool `json:"beside_appends,omitempty"`
 	// Step names the work for operators. It defaults to the activity or workflow type.
 	Step string `json:"step,omitempty"`
 }
@@ -120,6 +126,10 @@ func Optimize(tables ...string) Request { return each(KindOptimize, tables) }
 // Read shares tables with all their sources, so it never sees a load half done.
 func Read(tables ...string) Request { return each(KindRead, tables) }
 
+// Append is for work that only adds rows. It waits for whoever is working on a whole
+// table, but not for those who queue for it, nor for readers or the loads of one source.
+func Append(tables ...string) Request { return each(KindAppend, tables) }
+
 // ReadSource shares one source's rows and history. Other sources load beside it.
 func ReadSource(table, source string) Request {
 	return Request{Locks: []Lock{{Kind: KindRead, Table: table, Source: source}}}
@@ -141,6 +151,7 @@ func (r Request) And(others ...Request) Request {
 		if len(o.Locks) > 0 {
 			r.NoViews = o.NoViews && (r.NoViews || len(r.Locks) == 0)
 		}
+		r.BesideAppends = (r.BesideAppends || len(r.Locks) == 0) && (o.BesideAppends || len(o.Locks) == 0)
 		r.Locks = slices.Concat(r.Locks, o.Locks)
 		r.NoWait = r.NoWait || o.NoWait
 		r.NoRerun = r.NoRerun || o.NoRerun

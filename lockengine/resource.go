@@ -25,14 +25,23 @@ type Part struct {
 	// AllParts means the rows and history of every source. It is always shared.
 	AllParts bool `json:"all_parts,omitempty"`
 	Mode     Mode `json:"mode"`
+	// Append marks the shared table of an append. It conflicts with nothing in a queue: see [Gate].
+	Append bool `json:"append,omitempty"`
+	// BesideAppends marks a whole table whose holder leaves its gate open.
+	BesideAppends bool `json:"beside_appends,omitempty"`
 }
 
 func (p Part) isTable() bool      { return p.Source == "" && !p.AllParts }
 func (p Part) isWholeTable() bool { return p.isTable() && p.Mode == Exclusive }
 func (p Part) same(q Part) bool   { return p.Source == q.Source && p.History == q.History }
 
+// ExcludesAppends reports whether the part's holder closes the table's [Gate].
+func (p Part) ExcludesAppends() bool { return p.isWholeTable() && !p.BesideAppends }
+
 func (p Part) conflicts(q Part) bool {
 	switch {
+	case p.Append || q.Append:
+		return false
 	case p.isWholeTable() || q.isWholeTable():
 		return true
 	case p.isTable() || q.isTable(), p.Mode == Shared && q.Mode == Shared:
@@ -44,6 +53,10 @@ func (p Part) conflicts(q Part) bool {
 // covers reports whether everything that conflicts with q also conflicts with p.
 func (p Part) covers(q Part) bool {
 	switch {
+	case p.Append || q.Append:
+		return q.Append
+	case q.ExcludesAppends():
+		return p.ExcludesAppends()
 	case p.isWholeTable(), q.isTable() && q.Mode == Shared:
 		return true
 	case p.AllParts:
@@ -138,6 +151,9 @@ func (r Request) Resources(defaultDatabase string) ([]Resource, error) {
 		}
 		all = append(all, resources...)
 	}
+	for i := range all {
+		all[i].BesideAppends = r.BesideAppends && all[i].isWholeTable()
+	}
 	return Normalize(all)
 }
 
@@ -191,7 +207,14 @@ func (l Lock) check() error {
 // On returns what a valid lock of this kind and source takes on any one table.
 func (l Lock) On(table Table) []Resource {
 	on := func(p Part) Resource { return Resource{Table: table.String(), Part: p, Kind: l.Kind} }
+	if l.Kind == KindWrite {
+		if l.Kind = KindFact; l.Source != "" {
+			l.Kind = KindDimension
+		}
+	}
 	switch l.Kind {
+	case KindAppend:
+		return []Resource{on(Part{Mode: Shared, Append: true})}
 	case KindTest:
 		return []Resource{{Scratch: l.Transformation, Part: Part{Mode: Exclusive}, Kind: l.Kind}}
 	case KindDimension, KindPeriodicFact:

@@ -30,6 +30,7 @@ func TableLock(ctx workflow.Context, key lockengine.QueueKey) error {
 		RetryPolicy: &temporal.RetryPolicy{InitialInterval: 100 * time.Millisecond, MaximumInterval: time.Second},
 	})}
 	rollover := workflow.GetSignalChannel(ctx, contract.RolloverSignal)
+	retire := workflow.GetSignalChannel(ctx, contract.RetireSignal)
 	var inbox []workflow.ReceiveChannel
 	for _, name := range []string{contract.AcquireSignal, contract.ReleaseSignal, contract.BatchSignal, contract.SyncSignal} {
 		inbox = append(inbox, workflow.GetSignalChannel(ctx, name))
@@ -44,7 +45,7 @@ func TableLock(ctx workflow.Context, key lockengine.QueueKey) error {
 	err := t.load()
 	for err == nil {
 		workflow.SetCurrentDetails(ctx, details(t.queue))
-		if err = workflow.Await(ctx, func() bool { return full() || slices.ContainsFunc(inbox, hasMail) }); err != nil {
+		if err = workflow.Await(ctx, func() bool { return full() || hasMail(retire) || slices.ContainsFunc(inbox, hasMail) }); err != nil {
 			break
 		}
 		mail := collect(inbox)
@@ -56,6 +57,9 @@ func TableLock(ctx workflow.Context, key lockengine.QueueKey) error {
 		}
 		if err = t.handle(mail.batches, mail.suspect); err == nil && mail.ahead {
 			err = t.fetch()
+		}
+		if retire.ReceiveAsync(nil) && err == nil && len(t.queue.Holders)+len(t.queue.Waiters) == 0 && !slices.ContainsFunc(inbox, hasMail) {
+			return nil
 		}
 	}
 	return err

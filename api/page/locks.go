@@ -199,6 +199,10 @@ func resourceList(resources []lockengine.Resource) string {
 
 func explainMode(r lockengine.Resource) string {
 	switch {
+	case r.Append:
+		return "Append: it only adds rows. It steps aside when someone is about to work on the whole table."
+	case r.BesideAppends:
+		return "Exclusive, but for appends: it only changes rows that are already there."
 	case r.Mode == lockengine.Shared && r.Kind == lockengine.KindRead:
 		return "Shared: other readers may go beside it. Whatever writes these rows waits."
 	case r.Mode == lockengine.Shared:

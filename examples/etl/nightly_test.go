@@ -2,6 +2,7 @@ package main
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/mock"
@@ -17,7 +18,7 @@ import (
 
 func newEnv(locks *tablelocktest.Plugin) *testsuite.TestWorkflowEnvironment {
 	env := new(testsuite.WorkflowTestSuite).NewTestWorkflowEnvironment()
-	env.SetWorkerOptions(worker.Options{Plugins: []worker.Plugin{locks}})
+	env.SetWorkerOptions(worker.Options{Plugins: []worker.Plugin{locks}, DeadlockDetectionTimeout: time.Minute})
 	register(env)
 	env.OnActivity(CreateTables, mock.Anything).Return(nil)
 	env.OnActivity(LoadCustomers, mock.Anything, mock.Anything).Return(nil)

@@ -12,3 +12,6 @@ func MayWrite(k lockengine.Kind) bool { return k != lockengine.KindRead }
 
 // AnyKind is the test for Tables that every kind passes.
 func AnyKind(lockengine.Kind) bool { return true }
+
+// MayMutate is the test for the tables whose mutations a lease answers for.
+func MayMutate(k lockengine.Kind) bool { return MayWrite(k) && k != lockengine.KindAppend }

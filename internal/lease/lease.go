@@ -96,8 +96,15 @@ type Process struct {
 	Version string `json:"version"`
 }
 
-// RoleRun is the role of `tablelock run`.
-const RoleRun = "run"
+// The roles whose leases are fenced in a way of their own.
+const (
+	RoleRun   = "run"
+	RoleProxy = "proxy"
+)
+
+// NativeFenceDelay is how long after its lease has run out a frozen proxy's statement could
+// still start on a native connection. By then ClickHouse has closed the connection as idle.
+const NativeFenceDelay = 6 * time.Second
 
 // Run is the Temporal run that asked for a lease.
 type Run struct {
@@ -206,6 +213,10 @@ type Lease struct {
 
 	// Blocked says what keeps a Granted lease from starting.
 	Blocked *lockengine.Reason
+	// Gate is when it last kept new appends from its tables.
+	Gate lockengine.Gate
+	// OnlyMutating means that its holder will send nothing more, and that only mutations remain.
+	OnlyMutating bool
 	// AtStart is what was already under way on its tables when it started, or nil if that is unknown.
 	AtStart *Work
 	// Remaining is what it left under way when it was fenced, or nil until that is known.
@@ -233,6 +244,14 @@ func (l *Lease) Parent() string {
 
 // IsWaiter reports whether it has yet to be held.
 func (l *Lease) IsWaiter() bool { return l.State == Waiting || l.State == Granted }
+
+// Appends reports whether it has a lock of the kind append.
+func (l *Lease) Appends() bool {
+	return slices.ContainsFunc(l.Resources, func(r lockengine.Resource) bool { return r.Append })
+}
+
+// HeldByProxy reports whether a proxy holds it. A caller over REST can give itself any role.
+func (l *Lease) HeldByProxy() bool { return l.Process.Role == RoleProxy && l.Owner == "" }
 
 // Silence is the time since its last renewal.
 func (l *Lease) Silence() time.Duration { return l.Now.Sub(l.HeartbeatAt) }

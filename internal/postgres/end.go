@@ -117,6 +117,9 @@ func (t *txn) halt(l *lease.Lease, e Ending) {
 		// It was never told that it holds, so it cannot have written.
 		l.State, l.GrantedAt, l.EndedAt = lease.Ended, nil, &l.Now
 		t.leave(l, 0)
+		if l.Gate != (lockengine.Gate{}) {
+			t.wakeBlocked(l)
+		}
 	}
 	t.save(l)
 	t.announce(l)
@@ -150,6 +153,7 @@ func (s *DB) Finish(ctx context.Context, ids []string) (ended []string, err erro
 				t.leave(l, 0)
 				t.save(l)
 				t.announce(l)
+				t.wakeBlocked(l)
 			}
 			ended = append(ended, l.ID)
 		}
@@ -180,6 +184,7 @@ func (s *DB) SetWaits(ctx context.Context, id string, waits []lease.Wait) error 
 func (s *DB) SetRemaining(ctx context.Context, seen *lease.Lease, remaining lease.Work) error {
 	return s.inTxn(ctx, func(t *txn) error {
 		t.write(t.AwaitsReplicas(ctx))
+		t.wakeBlocked(seen)
 		return t.SetRemaining(ctx, &remaining, seen.ID, seen.Remaining)
 	})
 }

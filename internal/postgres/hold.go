@@ -16,16 +16,23 @@ type Start struct {
 	Attempt int
 }
 
-// MarkHeld makes a granted lease held, unless it is stale: a dead waiter is never told that it holds.
+// MarkHeld makes a granted lease held, unless it is stale or must wait at a gate. A dead waiter is never told that it holds.
 // It returns the lease as it is afterwards, changed or not.
 func (s *DB) MarkHeld(ctx context.Context, seen *lease.Lease, start Start) (*lease.Lease, error) {
 	var held []*lease.Lease
 	err := s.inTxn(ctx, func(t *txn) (err error) {
+		held = nil
+		if blocked, err := t.passGates(seen); blocked || err != nil {
+			return err
+		}
 		held, err = leasesOf(t.MarkHeld(ctx, query.MarkHeldParams{
 			ID: seen.ID, Ticket: seen.Ticket, AtStart: start.AtStart, Attempt: start.Attempt, WasBlocked: seen.Blocked != nil,
 		}))
 		if len(held) > 0 && seen.Blocked != nil {
 			t.updateQueues(held[0], held[0].Queues)
+		}
+		if len(held) > 0 && seen.Appends() {
+			t.wakeBlocked(seen)
 		}
 		return err
 	})

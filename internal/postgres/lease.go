@@ -27,7 +27,7 @@ func leasesOf[Row ~struct {
 			Liveness: r.Liveness, Fence: r.Fence, DelegatesWrites: r.DelegatesWrites, Sessions: r.Sessions, Effects: lease.Effects{Deleted: r.Deleted, Optimized: r.Optimized},
 			Acknowledged: r.Acknowledged, StaleAfter: r.StaleAfter, TakeoverAfter: r.TakeoverAfter,
 			Now: row.Now, RequestedAt: r.RequestedAt, HeartbeatAt: r.HeartbeatAt, GrantedAt: r.GrantedAt, ReleasingAt: r.ReleasingAt, EndedAt: r.EndedAt,
-			Blocked: r.Blocked, AtStart: r.AtStart, Remaining: r.Remaining, Waits: r.Waits,
+			Blocked: r.Blocked, Gate: *cmp.Or(r.Gate, new(lockengine.Gate)), OnlyMutating: r.OnlyMutating, AtStart: r.AtStart, Remaining: r.Remaining, Waits: r.Waits,
 			Outcome: r.Outcome, Error: r.Error, EndedBy: r.EndedBy, EndReason: r.EndReason, Unnotified: r.Unnotified,
 		}
 	}

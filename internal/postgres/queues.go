@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/google/uuid"
 
@@ -71,6 +72,13 @@ func (s *DB) Load(ctx context.Context, key lockengine.QueueKey) (loaded contract
 			return err
 		}
 		q := queues[0]
+		if q.Version == 0 {
+			// Its table may have had a queue before, whose tokens must not come again.
+			token, err := t.RetiredToken(ctx)
+			if q.Token = max(q.Token, uint64(token)); err != nil {
+				return err
+			}
+		}
 		for _, holder := range q.Holders {
 			holder.Status.Note = "" // The workflow would not hear when it no longer applies.
 		}
@@ -127,4 +135,9 @@ func (s *DB) Snapshot(ctx context.Context, only lockengine.QueueKey) (snap Snaps
 		return err
 	})
 	return snap, err
+}
+
+// Retire deletes what is stored of a queue, unless it has been used within that time.
+func (s *DB) Retire(ctx context.Context, key lockengine.QueueKey, idleFor time.Duration) error {
+	return s.Query.RetireQueue(ctx, queueHash(key), idleFor)
 }

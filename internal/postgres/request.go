@@ -124,7 +124,7 @@ func (t *txn) insert(l *lease.Lease) (*lease.Lease, error) {
 		Resources: l.Resources, Queues: l.Queues, Reached: l.Reached, Ticket: l.Ticket, Tokens: l.Tokens,
 		Class: l.Class, Job: l.Job, JobID: l.JobID, Step: l.Step, Transformation: l.Transformation, Label: l.Label, Person: l.Person, Maintenance: l.Maintenance,
 		Owner: l.Owner, Process: l.Process, Run: l.Run, IsUnique: l.Unique, StepKey: l.StepKey(), StepSignature: l.StepSignature(),
-		Liveness: l.Liveness, Fence: l.Fence, DelegatesWrites: l.DelegatesWrites, StaleAfter: l.StaleAfter, TakeoverAfter: l.TakeoverAfter,
+		Liveness: l.Liveness, Fence: l.Fence, DelegatesWrites: l.DelegatesWrites, StaleAfter: l.StaleAfter, TakeoverAfter: l.TakeoverAfter, Appends: l.Appends() && !l.IsAttempt,
 	}))
 	if pg, ok := errors.AsType[*pgconn.PgError](err); ok && pg.ConstraintName == "leases_unique_job" {
 		return nil, errJobLive

@@ -51,6 +51,7 @@ sql:
           - { column: tablelock.leases.life, go_type: { import: *lease, type: Liveness } }
           - { column: tablelock.leases.sessions, go_type: { import: *lease, type: Session, slice: true } }
           - { column: tablelock.leases.blocked, go_type: { import: *engine, type: Reason, pointer: true } }
+          - { column: tablelock.leases.gate, go_type: { import: *engine, type: Gate, pointer: true } }
           - { column: tablelock.leases.prior, go_type: { import: *lease, type: Work, pointer: true } }
           - { column: tablelock.leases.owed, go_type: { import: *lease, type: Work, pointer: true } }
           - { column: tablelock.leases.waits, go_type: { import: *lease, type: Wait, slice: true } }

@@ -697,7 +697,7 @@ type Waiter struct {
 	LongWait bool   `json:"long_wait,omitempty,omitzero"`
 	Person   string `json:"person,omitempty,omitzero"`
 
-	// Position Its place in that line, from 1.
+	// Position Its position in that queue, from 1.
 	Position int `json:"position"`
 
 	// Reason Why a request waits.
@@ -706,7 +706,7 @@ type Waiter struct {
 	Since     Time       `json:"since"`
 	Step      string     `json:"step"`
 
-	// Table The table in whose line it now stands. Empty for scratch tables.
+	// Table The table in whose queue it now stands. Empty for scratch tables.
 	Table          string `json:"table"`
 	Transformation string `json:"transformation,omitempty,omitzero"`
 }

@@ -184,7 +184,10 @@ func (a *applier) attempt(ctx context.Context, r *record, run workFunc) error {
 func (a *applier) run(ctx context.Context, h *holder.Holding, r *record, done progress, work workFunc) error {
 	err := work(ctx, h, &done)
 	if err == nil && r.Kind != change.KindSource {
+		waiting := task.NewGroup(ctx)
+		waiting.Go(func() { a.locks.OpenGatesOnceMutating(waiting, h) })
 		err = a.awaitEffects(ctx, h, r, h.Written(), &done)
+		waiting.Close()
 	}
 	switch {
 	case errors.Is(err, holder.ErrHandedOver):

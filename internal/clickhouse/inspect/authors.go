@@ -55,6 +55,15 @@ func (w *Warehouse) Authors(ctx context.Context, table lockengine.Table, mutatio
 	if err != nil {
 		return nil, err
 	}
+	// A statement of the same second may have started a mutation that has finished since.
+	finished, _, err := everywhere[Mutation](ctx, w, fmt.Sprintf(`SELECT database, table AS name, mutation_id AS id, toUInt32(create_time) AS created
+		FROM system.mutations WHERE is_done AND created >= %d AND %s`, since, among("table", []lockengine.Table{table})))
+	if err != nil {
+		return nil, err
+	}
+	mutations = slices.Concat(mutations, Filter(located(finished, func(m *Mutation) *Location { return &m.Location }), func(m Mutation) bool {
+		return !slices.Contains(KeysOf(mutations), m.Key())
+	}))
 	// Without this grant, ClickHouse flushes within seconds by itself.
 	_ = w.runEverywhere(ctx, "SYSTEM FLUSH LOGS")
 	ctx, cancel := context.WithTimeout(ctx, logPatience)

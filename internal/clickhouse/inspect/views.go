@@ -101,3 +101,12 @@ func findLinks(ctx context.Context, tables []lockengine.Table, list lister) (Lin
 	}
 	return links, nil
 }
+
+// Missing returns those of the tables that the own node does not list.
+func (w *Warehouse) Missing(ctx context.Context, tables []lockengine.Table) ([]lockengine.Table, error) {
+	listed, err := local[TableName](ctx, w, "SELECT database, name FROM system.tables WHERE "+among("name", tables))
+	if err != nil {
+		return nil, err
+	}
+	return Filter(tables, func(t lockengine.Table) bool { return !slices.Contains(listed, TableName(t)) }), nil
+}

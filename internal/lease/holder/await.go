@@ -119,6 +119,9 @@ func (c *Client) Await(ctx context.Context, id string, onReason func(lockengine.
 
 // GiveUp ends a waiter whose time is up, unless nothing is in its way.
 func (c *Client) GiveUp(ctx context.Context, l *lease.Lease) (*lease.Lease, error) {
+	if l.Gate.IsFirstClosing(l.Now) {
+		return l, nil
+	}
 	reason, err := c.ReasonOf(ctx, l)
 	if err != nil {
 		return nil, err

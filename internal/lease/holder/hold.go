@@ -27,7 +27,12 @@ type Holding struct {
 	Transport *session.Fence
 	// Conn is a clickhouse-go connection over Transport.
 	Conn driver.Conn
+
+	wanted <-chan struct{}
 }
+
+// Wanted is closed once a request for a whole table waits for this append to end.
+func (h *Holding) Wanted() <-chan struct{} { return h.wanted }
 
 // ErrHandedOver makes Hold leave its lease held. Work returns it when it has
 // no statement in flight, and another process is to ask again with the same id.
@@ -144,7 +149,7 @@ func (c *Client) work(ctx context.Context, l *lease.Lease, options session.Fence
 	if err != nil {
 		return err
 	}
-	h := &Holding{Lease: l, Transport: session.NewFence(options)}
+	h := &Holding{Lease: l, Transport: session.NewFence(options), wanted: changes.wanted}
 	h.Transport.Inherit(l.Effects)
 	if h.Conn, err = h.Transport.Open(); err != nil {
 		return fmt.Errorf("opening the lease's connection: %w", err)

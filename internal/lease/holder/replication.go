@@ -2,10 +2,13 @@ package holder
 
 import (
 	"context"
+	"slices"
+	"time"
 
 	"github.com/tablelock/tablelock/internal/clickhouse/inspect"
 	"github.com/tablelock/tablelock/internal/lease"
 	"github.com/tablelock/tablelock/internal/lease/release"
+	"github.com/tablelock/tablelock/internal/task"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -45,4 +48,27 @@ func (h *Holding) Written() []lockengine.Table { return h.Tables(lease.MayWrite)
 // Replicating begins to follow some of a holder's tables. None of its statements may be running.
 func (c *Client) Replicating(h *Holding, tables []lockengine.Table) *Replication {
 	return &Replication{c: c, lease: h.ID, tables: tables, delivery: release.Track(c.Warehouse, h.ID, tables, h.Transport.Effects().Optimized)}
+}
+
+// OpenGatesOnceMutating lets appends go on once a holder's last statement has left a
+// mutation, and every replica has that. The statement may still be waiting for the
+// mutation. It returns then, or when ctx ends.
+func (c *Client) OpenGatesOnceMutating(ctx context.Context, h *Holding) {
+	tables := h.Tables(lease.IsChange)
+	isOwn := func(m inspect.Mutation) bool {
+		return h.AtStart != nil && !slices.Contains(h.AtStart.Mutations, m.Key())
+	}
+	var replication *Replication
+	for len(tables) > 0 && !h.Request.BesideAppends && task.Sleep(ctx, 50*time.Millisecond) {
+		if replication == nil {
+			if found, _ := c.Mutations.Start(tables)(ctx); !slices.ContainsFunc(inspect.OnTables(tables, found.Mutations), isOwn) {
+				task.Sleep(ctx, retryEvery)
+				continue
+			}
+			replication = c.Replicating(h, h.Written())
+		}
+		if lacking, _, err := replication.Check(ctx); lacking == "" && (err != nil || c.DB.OpenGates(ctx, h.Lease) == nil) {
+			return
+		}
+	}
 }

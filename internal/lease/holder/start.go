@@ -34,7 +34,7 @@ func (w *waiter) start(ctx context.Context, l *lease.Lease) (*lease.Lease, error
 		return c.DB.Block(ctx, l, *reason)
 	}
 
-	awaitMutations := c.Mutations.Start(l.Tables(lease.MayWrite))
+	awaitMutations := c.Mutations.Start(l.Tables(lease.MayMutate))
 	if followed := followedTables(l.Request, l.Resources); len(followed) > 0 && !l.IsAttempt {
 		links, err := c.Links.Start(followed)(ctx)
 		if err != nil {
@@ -58,7 +58,7 @@ func (w *waiter) start(ctx context.Context, l *lease.Lease) (*lease.Lease, error
 	// lets an abort tell it from the holder's own. Without that, all is waited for
 	// and nothing killed.
 	start := postgres.Start{Attempt: attempt}
-	if written := l.Tables(lease.MayWrite); err == nil && c.BlindSpot(ctx, written, found) == nil {
+	if written := l.Tables(lease.MayMutate); err == nil && c.BlindSpot(ctx, written, found) == nil {
 		start.AtStart = &lease.Work{Mutations: inspect.KeysOf(inspect.OnTables(written, found.Mutations))}
 	}
 	return c.DB.MarkHeld(ctx, l, start)

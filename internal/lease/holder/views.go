@@ -46,7 +46,7 @@ func follow(request lockengine.Request, database string, resources []lockengine.
 	all := slices.Clone(resources)
 	// A stronger lock on a table hides the others there, which can lead elsewhere: a read of a view that is also replaced.
 	for _, lock := range request.Locks {
-		alone, err := lockengine.Request{Locks: []lockengine.Lock{lock}}.Resources(database)
+		alone, err := lockengine.Request{Locks: []lockengine.Lock{lock}, BesideAppends: request.BesideAppends}.Resources(database)
 		if err != nil {
 			return nil, err
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tablelock/tablelock/internal/lease"
 	"github.com/tablelock/tablelock/internal/lease/backend"
+	"github.com/tablelock/tablelock/internal/postgres"
 	"github.com/tablelock/tablelock/internal/task"
 	"github.com/tablelock/tablelock/lockengine"
 )
@@ -27,6 +28,9 @@ type watcher struct {
 	ignored []lease.State
 	changed task.Trigger
 	reasons chan lockengine.Reason
+	// wanted is closed once someone waits for the lease, an append, to end.
+	wanted    chan struct{}
+	setWanted func()
 	// waiter is the lease as last read, while it is in a queue. The watchers' mutex guards it.
 	waiter *lease.Lease
 	// unopposedSince belongs to explainWaits.
@@ -41,7 +45,9 @@ func (ws *watchers) wake(state lease.State, leases ...string) {
 	defer ws.mu.Unlock()
 	for _, id := range leases {
 		for _, w := range ws.byLease[id] {
-			if !slices.Contains(w.ignored, state) {
+			if state == postgres.Wanted {
+				w.setWanted()
+			} else if !slices.Contains(w.ignored, state) {
 				w.changed.Pull()
 			}
 		}
@@ -124,6 +130,8 @@ func PositionsIn(queues []*lockengine.Queue) map[string]Position {
 func (c *Client) watch(lease string, ignored ...lease.State) *watcher {
 	w := &watcher{c: c, lease: lease, ignored: ignored, changed: task.NewTrigger(),
 		reasons: make(chan lockengine.Reason, 1)}
+	w.wanted = make(chan struct{})
+	w.setWanted = sync.OnceFunc(func() { close(w.wanted) })
 	c.watchers.mu.Lock()
 	defer c.watchers.mu.Unlock()
 	c.watchers.byLease[lease] = append(c.watchers.byLease[lease], w)

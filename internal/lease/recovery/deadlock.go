@@ -27,7 +27,7 @@ func (s *Supervisor) untangle(ctx context.Context) error {
 			leases := make(map[string]*lease.Lease)
 			var nested []lockengine.Nested
 			for _, l := range snap.Leases {
-				if l.State == lease.Waiting && l.Parent() != "" {
+				if l.IsWaiter() && !l.IsAttempt && l.Parent() != "" {
 					leases[l.ID], nested = l, append(nested, lockengine.Nested{Lease: l.ID, Claims: lockengine.Claims(l.Resources)})
 				}
 			}
@@ -50,7 +50,7 @@ func (s *Supervisor) apply(ctx context.Context, remedy *lockengine.Remedy, l *le
 	}
 	s.LogOf(l).Warn("deadlock", zap.Error(remedy.Failure))
 	_, err := s.DB.Stop(ctx, l.ID, postgres.Ending{
-		Outcome: lease.Refused, Error: remedy.Failure, If: func(l *lease.Lease) bool { return l.State == lease.Waiting },
+		Outcome: lease.Refused, Error: remedy.Failure, If: (*lease.Lease).IsWaiter,
 		Audit: &access.AuditRecord{Actor: access.System, Action: "deadlock", Target: l.ID, Outcome: string(lockengine.Deadlock), Detail: remedy.Failure.Message},
 	})
 	return err

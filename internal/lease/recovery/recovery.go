@@ -26,8 +26,9 @@ import (
 // Supervisor is a server's client for locks. Its process must also run the lock worker.
 type Supervisor struct {
 	*holder.Client
-	config  config.Config
-	returns returns
+	config   config.Config
+	returns  returns
+	retiring backend.Usage
 	// unknownNode is pulled when a holder is on a node that the settings do not know.
 	unknownNode task.Trigger
 }
@@ -67,6 +68,8 @@ func (s *Supervisor) Start() (stop func()) {
 		task.Chore{Name: "check workflows that hold locks", Every: heartbeat, Run: s.endClosedRuns},
 		task.Chore{Name: "tell workflows of ended leases", Every: tick, Early: s.Releaser.Unnotified, Run: s.tell},
 		task.Chore{Name: "check for deadlocks", Every: tick, Run: s.untangle},
+		task.Chore{Name: "close gates for older workers", Every: tick, Run: s.DB.CloseGates},
+		task.Chore{Name: "retire idle queues", Every: goneAfter, Run: s.Retire},
 		task.Chore{Name: "restart merges", Every: time.Second, Run: s.Releaser.RestartMerges},
 		task.Chore{Name: "share settings", Every: heartbeat, Early: s.unknownNode, Run: func(ctx context.Context) error { return shareSettings(ctx, s.Backend, s.config) }},
 		task.Chore{Name: "notice replicas that have returned", Every: heartbeat, Run: s.noticeReturns},

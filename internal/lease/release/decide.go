@@ -76,11 +76,14 @@ func unacknowledged(l *lease.Lease) []lease.Wait {
 	if l.Liveness == lease.ByRun {
 		since = *l.ReleasingAt
 	}
+	if l.HeldByProxy() {
+		since = since.Add(lease.NativeFenceDelay)
+	}
 	until, what := since.Add(l.StaleAfter), "is client-fenced and has not confirmed that it stopped"
 	switch {
 	case l.DelegatesWrites || l.Acknowledged || !l.Now.Before(until):
 		return nil
-	case l.Fence == config.FenceClient:
+	case l.Fence == config.FenceClient, l.HeldByProxy():
 	case l.Process.Role == lease.RoleRun:
 		what = "has not confirmed that its command has stopped"
 	default:
@@ -108,7 +111,7 @@ func (left leftovers) isEmpty() bool {
 // the mutations that remain are recorded, and only those are waited for. Otherwise
 // other holders' later ones could keep it Releasing for ever.
 func leftoversOf(l *lease.Lease, found inspect.Findings) leftovers {
-	tables := l.Tables(lease.MayWrite)
+	tables := l.Tables(lease.MayMutate)
 	isEarlier := func(m inspect.Mutation) bool {
 		return l.AtStart != nil && slices.Contains(l.AtStart.Mutations, m.Key())
 	}

@@ -265,6 +265,10 @@ func (r *Releaser) finish(ctx context.Context, due map[string]*release, quiet []
 
 // closeSessions fences a lease, and returns what is left open.
 func (r *Releaser) closeSessions(ctx context.Context, rel *release) (open []lease.Wait) {
+	// A proxy's sessions are its clients' own, and outlive the lease. Its word is the fence while it is alive.
+	if rel.HeldByProxy() && rel.Acknowledged {
+		return nil
+	}
 	// If the replicas cannot be read, none counts as gone.
 	replicas := sync.OnceValues(func() (postgres.Replicas, error) { return r.DB.Replicas(ctx) })
 	for _, s := range rel.Sessions {

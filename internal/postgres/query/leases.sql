@@ -2,8 +2,8 @@
 INSERT INTO tablelock.leases AS leases (
     id, state, ancestors, is_attempt, request, default_database, resources, lines, reached, ticket, tokens,
     class, job, job_id, step, transformation, label, person, maintenance, owner, process, run, is_unique, step_key, habit,
-    life, fence, passive, stale_after, takeover_after, granted_at)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30,
+    life, fence, passive, stale_after, takeover_after, appends, granted_at)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31,
     CASE WHEN $4 THEN now() END)
 ON CONFLICT (id) DO NOTHING RETURNING sqlc.embed(leases), clock_timestamp()::timestamptz AS now;
 
@@ -132,7 +132,7 @@ SELECT EXISTS (SELECT FROM tablelock.leases WHERE state <> 'ended') AS live,
     (SELECT coalesce(max(ended_at), 'epoch') FROM tablelock.leases WHERE state = 'ended')::timestamptz AS last_end;
 
 -- name: HasNestedWaiter :one
-SELECT EXISTS (SELECT FROM tablelock.leases WHERE state = 'waiting' AND ancestors <> '{}');
+SELECT EXISTS (SELECT FROM tablelock.leases WHERE (state = 'waiting' OR state = 'granted' AND blocked IS NOT NULL AND NOT is_attempt) AND ancestors <> '{}');
 
 -- name: UsualHolds :many
 -- UsualHolds returns, for each lease whose step has finished in the last 30 days, the median time that it held.

@@ -38,7 +38,7 @@ func (q *Queries) AbandonedReleases(ctx context.Context, grace time.Duration) ([
 }
 
 const abortedOrSameStep = `-- name: AbortedOrSameStep :many
-SELECT leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, clock_timestamp()::timestamptz AS now FROM tablelock.leases leases
+SELECT leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, leases.appends, leases.gate, leases.only_mutating, clock_timestamp()::timestamptz AS now FROM tablelock.leases leases
 WHERE job_id = $1 AND job_id <> '' AND (outcome = 'aborted' OR step_key = $2 AND step_key <> '')
 `
 
@@ -108,6 +108,9 @@ func (q *Queries) AbortedOrSameStep(ctx context.Context, jobID string, stepKey s
 			&i.Lease.Batch,
 			&i.Lease.Deleted,
 			&i.Lease.Optimized,
+			&i.Lease.Appends,
+			&i.Lease.Gate,
+			&i.Lease.OnlyMutating,
 			&i.Now,
 		); err != nil {
 			return nil, err
@@ -209,7 +212,7 @@ func (q *Queries) CannotEnd(ctx context.Context, ids []string) ([]string, error)
 }
 
 const earlierAttempts = `-- name: EarlierAttempts :many
-SELECT leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, clock_timestamp()::timestamptz AS now FROM tablelock.leases leases
+SELECT leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, leases.appends, leases.gate, leases.only_mutating, clock_timestamp()::timestamptz AS now FROM tablelock.leases leases
 WHERE job_id = $1 AND job_id <> '' AND step_key = $2
     AND ((run->>'activity_attempt')::int < $3::int OR $4::bool AND is_attempt AND number < $5)
 ORDER BY number
@@ -296,6 +299,9 @@ func (q *Queries) EarlierAttempts(ctx context.Context, arg EarlierAttemptsParams
 			&i.Lease.Batch,
 			&i.Lease.Deleted,
 			&i.Lease.Optimized,
+			&i.Lease.Appends,
+			&i.Lease.Gate,
+			&i.Lease.OnlyMutating,
 			&i.Now,
 		); err != nil {
 			return nil, err
@@ -372,7 +378,7 @@ func (q *Queries) ForgetLease(ctx context.Context, id string) ([]string, error) 
 }
 
 const hasNestedWaiter = `-- name: HasNestedWaiter :one
-SELECT EXISTS (SELECT FROM tablelock.leases WHERE state = 'waiting' AND ancestors <> '{}')
+SELECT EXISTS (SELECT FROM tablelock.leases WHERE (state = 'waiting' OR state = 'granted' AND blocked IS NOT NULL AND NOT is_attempt) AND ancestors <> '{}')
 `
 
 func (q *Queries) HasNestedWaiter(ctx context.Context) (bool, error) {
@@ -383,7 +389,7 @@ func (q *Queries) HasNestedWaiter(ctx context.Context) (bool, error) {
 }
 
 const history = `-- name: History :many
-SELECT leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, clock_timestamp()::timestamptz AS now FROM tablelock.leases leases
+SELECT leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, leases.appends, leases.gate, leases.only_mutating, clock_timestamp()::timestamptz AS now FROM tablelock.leases leases
 WHERE (state <> 'ended' OR state = 'ended' AND ended_at >= $1::timestamptz) AND asked_at <= $2 AND NOT is_attempt
     AND ($3::text = '' OR $3::text = ANY(lines))
 ORDER BY number DESC LIMIT $4::int
@@ -467,6 +473,9 @@ func (q *Queries) History(ctx context.Context, arg HistoryParams) ([]HistoryRow,
 			&i.Lease.Batch,
 			&i.Lease.Deleted,
 			&i.Lease.Optimized,
+			&i.Lease.Appends,
+			&i.Lease.Gate,
+			&i.Lease.OnlyMutating,
 			&i.Now,
 		); err != nil {
 			return nil, err
@@ -480,7 +489,7 @@ func (q *Queries) History(ctx context.Context, arg HistoryParams) ([]HistoryRow,
 }
 
 const holders = `-- name: Holders :many
-SELECT leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, clock_timestamp()::timestamptz AS now FROM tablelock.leases leases WHERE state IN ('held', 'releasing')
+SELECT leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, leases.appends, leases.gate, leases.only_mutating, clock_timestamp()::timestamptz AS now FROM tablelock.leases leases WHERE state IN ('held', 'releasing')
 `
 
 type HoldersRow struct {
@@ -549,6 +558,9 @@ func (q *Queries) Holders(ctx context.Context) ([]HoldersRow, error) {
 			&i.Lease.Batch,
 			&i.Lease.Deleted,
 			&i.Lease.Optimized,
+			&i.Lease.Appends,
+			&i.Lease.Gate,
+			&i.Lease.OnlyMutating,
 			&i.Now,
 		); err != nil {
 			return nil, err
@@ -565,10 +577,10 @@ const insertLease = `-- name: InsertLease :many
 INSERT INTO tablelock.leases AS leases (
     id, state, ancestors, is_attempt, request, default_database, resources, lines, reached, ticket, tokens,
     class, job, job_id, step, transformation, label, person, maintenance, owner, process, run, is_unique, step_key, habit,
-    life, fence, passive, stale_after, takeover_after, granted_at)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30,
+    life, fence, passive, stale_after, takeover_after, appends, granted_at)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31,
     CASE WHEN $4 THEN now() END)
-ON CONFLICT (id) DO NOTHING RETURNING leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, clock_timestamp()::timestamptz AS now
+ON CONFLICT (id) DO NOTHING RETURNING leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, leases.appends, leases.gate, leases.only_mutating, clock_timestamp()::timestamptz AS now
 `
 
 type InsertLeaseParams struct {
@@ -602,6 +614,7 @@ type InsertLeaseParams struct {
 	DelegatesWrites bool
 	StaleAfter      time.Duration
 	TakeoverAfter   time.Duration
+	Appends         bool
 }
 
 type InsertLeaseRow struct {
@@ -641,6 +654,7 @@ func (q *Queries) InsertLease(ctx context.Context, arg InsertLeaseParams) ([]Ins
 		arg.DelegatesWrites,
 		arg.StaleAfter,
 		arg.TakeoverAfter,
+		arg.Appends,
 	)
 	if err != nil {
 		return nil, err
@@ -701,6 +715,9 @@ func (q *Queries) InsertLease(ctx context.Context, arg InsertLeaseParams) ([]Ins
 			&i.Lease.Batch,
 			&i.Lease.Deleted,
 			&i.Lease.Optimized,
+			&i.Lease.Appends,
+			&i.Lease.Gate,
+			&i.Lease.OnlyMutating,
 			&i.Now,
 		); err != nil {
 			return nil, err
@@ -714,7 +731,7 @@ func (q *Queries) InsertLease(ctx context.Context, arg InsertLeaseParams) ([]Ins
 }
 
 const leasesByID = `-- name: LeasesByID :many
-SELECT leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, clock_timestamp()::timestamptz AS now FROM tablelock.leases leases WHERE id = ANY($1::text[])
+SELECT leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, leases.appends, leases.gate, leases.only_mutating, clock_timestamp()::timestamptz AS now FROM tablelock.leases leases WHERE id = ANY($1::text[])
 `
 
 type LeasesByIDRow struct {
@@ -783,6 +800,9 @@ func (q *Queries) LeasesByID(ctx context.Context, ids []string) ([]LeasesByIDRow
 			&i.Lease.Batch,
 			&i.Lease.Deleted,
 			&i.Lease.Optimized,
+			&i.Lease.Appends,
+			&i.Lease.Gate,
+			&i.Lease.OnlyMutating,
 			&i.Now,
 		); err != nil {
 			return nil, err
@@ -796,7 +816,7 @@ func (q *Queries) LeasesByID(ctx context.Context, ids []string) ([]LeasesByIDRow
 }
 
 const leasesByRun = `-- name: LeasesByRun :many
-SELECT leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, clock_timestamp()::timestamptz AS now FROM tablelock.leases leases WHERE state IN ('waiting', 'granted', 'held') AND life = 'run'
+SELECT leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, leases.appends, leases.gate, leases.only_mutating, clock_timestamp()::timestamptz AS now FROM tablelock.leases leases WHERE state IN ('waiting', 'granted', 'held') AND life = 'run'
 `
 
 type LeasesByRunRow struct {
@@ -865,6 +885,9 @@ func (q *Queries) LeasesByRun(ctx context.Context) ([]LeasesByRunRow, error) {
 			&i.Lease.Batch,
 			&i.Lease.Deleted,
 			&i.Lease.Optimized,
+			&i.Lease.Appends,
+			&i.Lease.Gate,
+			&i.Lease.OnlyMutating,
 			&i.Now,
 		); err != nil {
 			return nil, err
@@ -878,7 +901,7 @@ func (q *Queries) LeasesByRun(ctx context.Context) ([]LeasesByRunRow, error) {
 }
 
 const leasesOfJob = `-- name: LeasesOfJob :many
-SELECT leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, clock_timestamp()::timestamptz AS now FROM tablelock.leases leases WHERE job_id = $1 AND job_id <> '' ORDER BY number
+SELECT leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, leases.appends, leases.gate, leases.only_mutating, clock_timestamp()::timestamptz AS now FROM tablelock.leases leases WHERE job_id = $1 AND job_id <> '' ORDER BY number
 `
 
 type LeasesOfJobRow struct {
@@ -947,6 +970,9 @@ func (q *Queries) LeasesOfJob(ctx context.Context, jobID string) ([]LeasesOfJobR
 			&i.Lease.Batch,
 			&i.Lease.Deleted,
 			&i.Lease.Optimized,
+			&i.Lease.Appends,
+			&i.Lease.Gate,
+			&i.Lease.OnlyMutating,
 			&i.Now,
 		); err != nil {
 			return nil, err
@@ -960,7 +986,7 @@ func (q *Queries) LeasesOfJob(ctx context.Context, jobID string) ([]LeasesOfJobR
 }
 
 const liveLeaseOfJobName = `-- name: LiveLeaseOfJobName :many
-SELECT leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, clock_timestamp()::timestamptz AS now FROM tablelock.leases leases
+SELECT leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, leases.appends, leases.gate, leases.only_mutating, clock_timestamp()::timestamptz AS now FROM tablelock.leases leases
 WHERE job = $1 AND state IN ('waiting', 'granted', 'held') ORDER BY number LIMIT 1
 `
 
@@ -1030,6 +1056,9 @@ func (q *Queries) LiveLeaseOfJobName(ctx context.Context, job string) ([]LiveLea
 			&i.Lease.Batch,
 			&i.Lease.Deleted,
 			&i.Lease.Optimized,
+			&i.Lease.Appends,
+			&i.Lease.Gate,
+			&i.Lease.OnlyMutating,
 			&i.Now,
 		); err != nil {
 			return nil, err
@@ -1043,7 +1072,7 @@ func (q *Queries) LiveLeaseOfJobName(ctx context.Context, job string) ([]LiveLea
 }
 
 const liveLeases = `-- name: LiveLeases :many
-SELECT leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, clock_timestamp()::timestamptz AS now FROM tablelock.leases leases
+SELECT leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, leases.appends, leases.gate, leases.only_mutating, clock_timestamp()::timestamptz AS now FROM tablelock.leases leases
 WHERE state <> 'ended' AND ($1::text = '' OR $1::text = ANY(lines) OR is_attempt) ORDER BY number
 `
 
@@ -1113,6 +1142,9 @@ func (q *Queries) LiveLeases(ctx context.Context, queue string) ([]LiveLeasesRow
 			&i.Lease.Batch,
 			&i.Lease.Deleted,
 			&i.Lease.Optimized,
+			&i.Lease.Appends,
+			&i.Lease.Gate,
+			&i.Lease.OnlyMutating,
 			&i.Now,
 		); err != nil {
 			return nil, err
@@ -1156,7 +1188,7 @@ func (q *Queries) LiveProcesses(ctx context.Context) ([]LiveProcessesRow, error)
 }
 
 const lockDescendants = `-- name: LockDescendants :many
-SELECT leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, clock_timestamp()::timestamptz AS now FROM tablelock.leases leases
+SELECT leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, leases.appends, leases.gate, leases.only_mutating, clock_timestamp()::timestamptz AS now FROM tablelock.leases leases
 WHERE state IN ('waiting', 'granted', 'held') AND ancestors <> '{}' AND $1::text = ANY(ancestors)
     AND (NOT $2::bool OR is_attempt AND ancestors[cardinality(ancestors)] = $1::text)
 ORDER BY leases.id FOR UPDATE
@@ -1228,6 +1260,9 @@ func (q *Queries) LockDescendants(ctx context.Context, iD string, onlyAttempts b
 			&i.Lease.Batch,
 			&i.Lease.Deleted,
 			&i.Lease.Optimized,
+			&i.Lease.Appends,
+			&i.Lease.Gate,
+			&i.Lease.OnlyMutating,
 			&i.Now,
 		); err != nil {
 			return nil, err
@@ -1241,7 +1276,7 @@ func (q *Queries) LockDescendants(ctx context.Context, iD string, onlyAttempts b
 }
 
 const lockLeases = `-- name: LockLeases :many
-SELECT leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, clock_timestamp()::timestamptz AS now FROM tablelock.leases leases WHERE id = ANY($1::text[]) ORDER BY id FOR UPDATE
+SELECT leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, leases.appends, leases.gate, leases.only_mutating, clock_timestamp()::timestamptz AS now FROM tablelock.leases leases WHERE id = ANY($1::text[]) ORDER BY id FOR UPDATE
 `
 
 type LockLeasesRow struct {
@@ -1311,6 +1346,9 @@ func (q *Queries) LockLeases(ctx context.Context, ids []string) ([]LockLeasesRow
 			&i.Lease.Batch,
 			&i.Lease.Deleted,
 			&i.Lease.Optimized,
+			&i.Lease.Appends,
+			&i.Lease.Gate,
+			&i.Lease.OnlyMutating,
 			&i.Now,
 		); err != nil {
 			return nil, err
@@ -1329,7 +1367,7 @@ UPDATE tablelock.leases leases SET state = 'held', prior = $3, attempt = $4,
     deleted = leases.ancestors <> '{}' AND EXISTS (SELECT FROM tablelock.leases above WHERE above.id = ANY(leases.ancestors) AND above.deleted)
 WHERE leases.id = $1 AND leases.state = 'granted' AND leases.ticket = $2 AND (leases.blocked IS NOT NULL) = $5::bool
     AND (leases.life = 'run' OR leases.heartbeat_at > clock_timestamp() - leases.stale_after)
-RETURNING leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, clock_timestamp()::timestamptz AS now
+RETURNING leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, leases.appends, leases.gate, leases.only_mutating, clock_timestamp()::timestamptz AS now
 `
 
 type MarkHeldParams struct {
@@ -1412,6 +1450,9 @@ func (q *Queries) MarkHeld(ctx context.Context, arg MarkHeldParams) ([]MarkHeldR
 			&i.Lease.Batch,
 			&i.Lease.Deleted,
 			&i.Lease.Optimized,
+			&i.Lease.Appends,
+			&i.Lease.Gate,
+			&i.Lease.OnlyMutating,
 			&i.Now,
 		); err != nil {
 			return nil, err
@@ -1434,7 +1475,7 @@ func (q *Queries) MarkNotified(ctx context.Context, id string) error {
 }
 
 const overdueLeases = `-- name: OverdueLeases :many
-SELECT leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, clock_timestamp()::timestamptz AS now FROM tablelock.leases leases
+SELECT leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, leases.appends, leases.gate, leases.only_mutating, clock_timestamp()::timestamptz AS now FROM tablelock.leases leases
 WHERE state IN ('waiting', 'granted', 'held') AND (
     life = 'renewal' AND heartbeat_at < now() - CASE state WHEN 'held' THEN takeover_after ELSE stale_after END
     OR state <> 'held' AND asked_at + (request->>'wait')::bigint / 1000 * interval '1 microsecond' < now() - $1::interval)
@@ -1507,6 +1548,9 @@ func (q *Queries) OverdueLeases(ctx context.Context, grace time.Duration) ([]Ove
 			&i.Lease.Batch,
 			&i.Lease.Deleted,
 			&i.Lease.Optimized,
+			&i.Lease.Appends,
+			&i.Lease.Gate,
+			&i.Lease.OnlyMutating,
 			&i.Now,
 		); err != nil {
 			return nil, err
@@ -1674,7 +1718,7 @@ func (q *Queries) SetResources(ctx context.Context, iD string, resources []locke
 }
 
 const shareLease = `-- name: ShareLease :many
-SELECT leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, clock_timestamp()::timestamptz AS now FROM tablelock.leases leases WHERE id = $1 FOR SHARE
+SELECT leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, leases.appends, leases.gate, leases.only_mutating, clock_timestamp()::timestamptz AS now FROM tablelock.leases leases WHERE id = $1 FOR SHARE
 `
 
 type ShareLeaseRow struct {
@@ -1743,6 +1787,9 @@ func (q *Queries) ShareLease(ctx context.Context, id string) ([]ShareLeaseRow, e
 			&i.Lease.Batch,
 			&i.Lease.Deleted,
 			&i.Lease.Optimized,
+			&i.Lease.Appends,
+			&i.Lease.Gate,
+			&i.Lease.OnlyMutating,
 			&i.Now,
 		); err != nil {
 			return nil, err
@@ -1799,7 +1846,7 @@ func (q *Queries) TableUses(ctx context.Context, onlyQueue string) ([]TableUsesR
 }
 
 const unfinishedRelatives = `-- name: UnfinishedRelatives :many
-SELECT leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, clock_timestamp()::timestamptz AS now FROM tablelock.leases leases
+SELECT leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, leases.appends, leases.gate, leases.only_mutating, clock_timestamp()::timestamptz AS now FROM tablelock.leases leases
 WHERE state <> 'ended' AND ancestors <> '{}' AND ancestors[cardinality(ancestors)] = ANY($1::text[]) AND id <> ALL($1::text[])
     AND (releasing_at <= $2::timestamptz
         OR state IN ('held', 'releasing') AND is_attempt AND run->>'run_id' = $3::text AND (run->'order'->>'number')::int < $4::int)
@@ -1884,6 +1931,9 @@ func (q *Queries) UnfinishedRelatives(ctx context.Context, arg UnfinishedRelativ
 			&i.Lease.Batch,
 			&i.Lease.Deleted,
 			&i.Lease.Optimized,
+			&i.Lease.Appends,
+			&i.Lease.Gate,
+			&i.Lease.OnlyMutating,
 			&i.Now,
 		); err != nil {
 			return nil, err
@@ -1897,7 +1947,7 @@ func (q *Queries) UnfinishedRelatives(ctx context.Context, arg UnfinishedRelativ
 }
 
 const unnotifiedLeases = `-- name: UnnotifiedLeases :many
-SELECT leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, clock_timestamp()::timestamptz AS now FROM tablelock.leases leases WHERE untold ORDER BY number LIMIT 100
+SELECT leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, leases.appends, leases.gate, leases.only_mutating, clock_timestamp()::timestamptz AS now FROM tablelock.leases leases WHERE untold ORDER BY number LIMIT 100
 `
 
 type UnnotifiedLeasesRow struct {
@@ -1966,6 +2016,9 @@ func (q *Queries) UnnotifiedLeases(ctx context.Context) ([]UnnotifiedLeasesRow, 
 			&i.Lease.Batch,
 			&i.Lease.Deleted,
 			&i.Lease.Optimized,
+			&i.Lease.Appends,
+			&i.Lease.Gate,
+			&i.Lease.OnlyMutating,
 			&i.Now,
 		); err != nil {
 			return nil, err

@@ -75,6 +75,9 @@ type Lease struct {
 	Batch           int64
 	Deleted         bool
 	Optimized       bool
+	Appends         bool
+	Gate            *lockengine.Gate
+	OnlyMutating    bool
 }
 
 type LoadRun struct {

@@ -105,3 +105,19 @@ FROM tablelock.leases WHERE id = ANY(@ids::text[]) ORDER BY id FOR UPDATE;
 
 -- name: AddToken :exec
 UPDATE tablelock.leases SET tokens = tokens || $2, state = $3, reached = $4, ticket = $5, granted_at = $6 WHERE id = $1;
+
+-- name: IdleQueues :many
+SELECT q.key, (q.sent_at < now() - @long::interval)::bool AS long_idle FROM tablelock.lines q
+WHERE q.sent_at < now() - @briefly::interval AND q.numbered = q.applied
+    AND NOT EXISTS (SELECT FROM tablelock.entries e WHERE e.line = q.hash) AND NOT EXISTS (SELECT FROM tablelock.outbox o WHERE o.line = q.hash);
+
+-- name: RetireQueue :exec
+-- RetireQueue deletes the row of a queue that is still idle, and keeps its last token.
+WITH deleted AS (
+    DELETE FROM tablelock.lines q WHERE q.hash = @hash AND q.sent_at < now() - @briefly::interval AND q.numbered = q.applied
+        AND NOT EXISTS (SELECT FROM tablelock.entries e WHERE e.line = q.hash) RETURNING q.token
+)
+INSERT INTO tablelock.retired (token) SELECT deleted.token FROM deleted ON CONFLICT (only_row) DO UPDATE SET token = greatest(retired.token, excluded.token);
+
+-- name: RetiredToken :one
+SELECT coalesce(max(token), 0)::bigint FROM tablelock.retired;

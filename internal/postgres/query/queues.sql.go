@@ -138,6 +138,37 @@ func (q *Queries) ExpectBatch(ctx context.Context, patience time.Duration, hashe
 	return items, nil
 }
 
+const idleQueues = `-- name: IdleQueues :many
+SELECT q.key, (q.sent_at < now() - $1::interval)::bool AS long_idle FROM tablelock.lines q
+WHERE q.sent_at < now() - $2::interval AND q.numbered = q.applied
+    AND NOT EXISTS (SELECT FROM tablelock.entries e WHERE e.line = q.hash) AND NOT EXISTS (SELECT FROM tablelock.outbox o WHERE o.line = q.hash)
+`
+
+type IdleQueuesRow struct {
+	Key      lockengine.QueueKey
+	LongIdle bool
+}
+
+func (q *Queries) IdleQueues(ctx context.Context, long time.Duration, briefly time.Duration) ([]IdleQueuesRow, error) {
+	rows, err := q.db.Query(ctx, idleQueues, long, briefly)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []IdleQueuesRow
+	for rows.Next() {
+		var i IdleQueuesRow
+		if err := rows.Scan(&i.Key, &i.LongIdle); err != nil {
+			return nil, err
+		}
+		items = append(items, i)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
 const lateQueues = `-- name: LateQueues :many
 UPDATE tablelock.lines SET resend_at = now() + least(greatest((now() - lines.sent_at) / 2, interval '2 seconds'), interval '10 seconds')
 WHERE lines.hash IN (
@@ -417,6 +448,31 @@ func (q *Queries) QueueHeads(ctx context.Context, hashes []uuid.UUID) ([]QueueHe
 		return nil, err
 	}
 	return items, nil
+}
+
+const retireQueue = `-- name: RetireQueue :exec
+WITH deleted AS (
+    DELETE FROM tablelock.lines q WHERE q.hash = $1 AND q.sent_at < now() - $2::interval AND q.numbered = q.applied
+        AND NOT EXISTS (SELECT FROM tablelock.entries e WHERE e.line = q.hash) RETURNING q.token
+)
+INSERT INTO tablelock.retired (token) SELECT deleted.token FROM deleted ON CONFLICT (only_row) DO UPDATE SET token = greatest(retired.token, excluded.token)
+`
+
+// RetireQueue deletes the row of a queue that is still idle, and keeps its last token.
+func (q *Queries) RetireQueue(ctx context.Context, hash uuid.UUID, briefly time.Duration) error {
+	_, err := q.db.Exec(ctx, retireQueue, hash, briefly)
+	return err
+}
+
+const retiredToken = `-- name: RetiredToken :one
+SELECT coalesce(max(token), 0)::bigint FROM tablelock.retired
+`
+
+func (q *Queries) RetiredToken(ctx context.Context) (int64, error) {
+	row := q.db.QueryRow(ctx, retiredToken)
+	var column_1 int64
+	err := row.Scan(&column_1)
+	return column_1, err
 }
 
 const saveEntry = `-- name: SaveEntry :exec

@@ -33,6 +33,8 @@ const (
 	SyncSignal = "sync"
 	// RolloverSignal makes it continue as new.
 	RolloverSignal = "rollover"
+	// RetireSignal makes it complete if its queue is empty. The next request starts it again.
+	RetireSignal = "retire"
 )
 
 // LockWorkflowID returns the id of a queue's lock workflow. Temporal's SQL stores
