@@ -4,11 +4,13 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
 	"os/signal"
 	"regexp"
+	"syscall"
 	"time"
 )
 
@@ -16,19 +18,23 @@ import (
 type scale struct {
 	rounds, cycles, waiters, sources int
 	flood, window                    time.Duration
-	clients, shortLine, longLine     int
+	clients, shortQueue, longQueue   int
 	tables, held, releasing, wide    int
 }
 
 var (
+	usual = scale{
+		rounds: 3, cycles: 30, waiters: 30, sources: 64, flood: 10 * time.Second, window: 2 * time.Second,
+		clients: 32, shortQueue: 50, longQueue: 500, tables: 1000, held: 200, releasing: 100, wide: 200,
+	}
 	full = scale{
 		rounds: 5, cycles: 50, waiters: 50, sources: 64, flood: time.Minute, window: 5 * time.Second,
-		clients: 32, shortLine: 100, longLine: 1000, tables: 10_000, held: 1000, releasing: 200, wide: 1000,
+		clients: 32, shortQueue: 100, longQueue: 1000, tables: 10_000, held: 1000, releasing: 200, wide: 1000,
 	}
 	// quick only shows that every measure runs.
 	quick = scale{
 		rounds: 1, cycles: 3, waiters: 3, sources: 3, flood: time.Second, window: time.Second,
-		clients: 2, shortLine: 4, longLine: 8, tables: 14, held: 3, releasing: 4, wide: 10,
+		clients: 2, shortQueue: 4, longQueue: 8, tables: 14, held: 3, releasing: 4, wide: 10,
 	}
 )
 
@@ -44,7 +50,7 @@ var measures = []struct {
 	{"idle", (*bench).idle},
 	{"monitoring", (*bench).monitoring},
 	{"wide", (*bench).wideRequest},
-	{"line", (*bench).longLine},
+	{"queue", (*bench).longQueue},
 	{"flood", (*bench).flood},
 	{"tables", (*bench).manyTables},
 	{"upload", (*bench).upload},
@@ -56,20 +62,21 @@ func main() {
 	}
 	asJSON := flag.Bool("json", false, "print the targets as JSON")
 	small := flag.Bool("quick", false, "run tiny sizes, whose figures mean nothing")
-	only := flag.String("only", "", "run the measures that match this `pattern`: uncontended, gap, sources, replicas, cost, idle, monitoring, wide, line, flood, tables, upload")
+	large := flag.Bool("full", false, "run large sizes, which take half an hour")
+	only := flag.String("only", "", "run the measures that match this `pattern`: uncontended, gap, sources, replicas, cost, idle, monitoring, wide, queue, flood, tables, upload")
 	profile := flag.String("cpuprofile", "", "write CPU profiles to `PREFIX`.client.pprof and PREFIX.server.pprof")
 	flag.Parse()
-	size := full
+	size := usual
 	if *small {
 		size = quick
+	} else if *large {
+		size = full
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	r, err := run(ctx, size, *only, *profile)
 	stop()
-	if err == nil {
-		err = r.print(os.Stdout, *asJSON)
-	}
-	exit(err)
+	// What was measured before an error or an interrupt still counts.
+	exit(errors.Join(err, r.print(os.Stdout, *asJSON)))
 }
 
 func exit(err error) {
@@ -83,13 +90,13 @@ func exit(err error) {
 func run(ctx context.Context, size scale, only, profile string) (*report, error) {
 	pattern, err := regexp.Compile(only)
 	if err != nil {
-		return nil, err
+		return new(report), err
 	}
 	b, err := start(ctx, size, profile, "")
 	defer b.close()
 	for _, m := range measures {
 		if err == nil && pattern.MatchString(m.name) {
-			fmt.Fprintln(os.Stderr, "Measuring", m.name)
+			fmt.Fprintf(os.Stderr, "%s: measuring %s\n", time.Now().Format(time.TimeOnly), m.name)
 			if err = m.run(b, ctx); err != nil {
 				err = fmt.Errorf("%s: %w", m.name, err)
 			}

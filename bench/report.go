@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"text/tabwriter"
 	"time"
@@ -64,21 +65,28 @@ type rate struct {
 	PerSecond float64 `json:"per_second"`
 }
 
+// show prints a result as it comes.
+func show(format string, args ...any) { fmt.Fprintf(os.Stderr, "  "+format+"\n", args...) }
+
 func (r *report) atMost(name string, value, limit float64) {
+	show("%s: %.2f, wanted at most %g", name, value, limit)
 	r.Targets = append(r.Targets, target{Name: name, Value: value, Target: limit, Met: value <= limit})
 }
 
 func (r *report) atLeast(name string, value, limit float64) {
+	show("%s: %.2f, wanted at least %g", name, value, limit)
 	r.Targets = append(r.Targets, target{Name: name, Value: value, Target: limit, Met: value >= limit, AtLeast: true})
 }
 
 // latency records the samples and returns their median, in milliseconds.
 func (r *report) latency(name string, s samples) float64 {
+	show("%s: %.1f ms", name, s.quantile(0.5))
 	r.Latencies = append(r.Latencies, latency{Name: name, P50: s.quantile(0.5), P99: s.quantile(0.99), N: len(s)})
 	return s.quantile(0.5)
 }
 
 func (r *report) rate(name string, n int, d time.Duration) float64 {
+	show("%s: %.1f a second", name, float64(n)/d.Seconds())
 	r.Rates = append(r.Rates, rate{name, float64(n) / d.Seconds()})
 	return float64(n) / d.Seconds()
 }

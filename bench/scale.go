@@ -13,14 +13,14 @@ import (
 	"github.com/tablelock/tablelock/lockengine"
 )
 
-// longLine times grants, and another table, with a short line and with a long one.
-func (b *bench) longLine(ctx context.Context) error {
+// longQueue times grants, and another table, with a short queue and with a long one.
+func (b *bench) longQueue(ctx context.Context) error {
 	other := b.name()
 	var beside samples
-	line := func(n int) func(context.Context) (samples, error) {
+	queue := func(n int) func(context.Context) (samples, error) {
 		return func(ctx context.Context) (samples, error) {
 			return b.grantsWith(ctx, n, func() (err error) {
-				if n == b.scale.longLine {
+				if n == b.scale.longQueue {
 					var s samples
 					s, err = b.cyclesOn(ctx, other)
 					beside = append(beside, s...)
@@ -30,12 +30,12 @@ func (b *bench) longLine(ctx context.Context) error {
 		}
 	}
 	p50, err := b.interleave(ctx,
-		contender{fmt.Sprint("grant to grant, ", b.shortLine, " waiting"), line(b.shortLine)},
-		contender{fmt.Sprint("grant to grant, ", b.scale.longLine, " waiting"), line(b.scale.longLine)},
+		contender{fmt.Sprint("grant to grant, ", b.shortQueue, " waiting"), queue(b.shortQueue)},
+		contender{fmt.Sprint("grant to grant, ", b.scale.longQueue, " waiting"), queue(b.scale.longQueue)},
 		contender{"another table, nobody waiting", func(ctx context.Context) (samples, error) { return b.cyclesOn(ctx, other) }})
 	if err == nil {
-		b.atMost("cost per grant, long line / short line", p50[1]/p50[0], 1.5)
-		b.atMost("another table beside a long line / idle", b.latency("another table, beside the long line", beside)/p50[2], 1.5)
+		b.atMost("cost per grant, long queue / short queue", p50[1]/p50[0], 1.5)
+		b.atMost("another table beside a long queue / idle", b.latency("another table, beside the long queue", beside)/p50[2], 1.5)
 	}
 	return err
 }

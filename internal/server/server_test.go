@@ -31,7 +31,7 @@ import (
 func TestMain(m *testing.M) { teststack.Main(m) }
 
 // issue writes a new self-signed certificate, and returns a transport that trusts only that one.
-func issue(t *testing.T, files config.TLS) http.RoundTripper {
+func issue(t *testing.T, files config.TLS) *http.Transport {
 	t.Helper()
 	public, private, err := ed25519.GenerateKey(rand.Reader)
 	require.NoError(t, err)
@@ -64,7 +64,7 @@ func TestTLSFollowsItsCertificate(t *testing.T) {
 	resp, err := client(issue(t, cfg.TLS)).GetMeWithResponse(t.Context())
 	require.NoError(t, err)
 	assert.Equal(t, "HTTP/2.0", resp.HTTPResponse.Proto)
-	_, err = client(first).GetMeWithResponse(t.Context())
+	_, err = client(first.Clone()).GetMeWithResponse(t.Context())
 	require.ErrorContains(t, err, "certificate")
 }
 

@@ -25,8 +25,8 @@ func TestFlagsNameTheLocks(t *testing.T) {
 		"X the history of t [CRM]", "S t_history", "S `a:b` [x:y]", "S the history of `a:b` [x:y]", "X other.f",
 	}, p.resources())
 
-	elsewhere := b.with("CLICKHOUSE_URL=" + b.Env.ClickHouseURL + "?database=system").hold("--table mine")
-	assert.Equal(t, []string{"X system.mine"}, elsewhere.resources(), "the caller's database is the default, not the server's")
+	elsewhere := b.with("CLICKHOUSE_URL=" + b.Env.ClickHouseURL + "?database=default").hold("--table mine")
+	assert.Equal(t, []string{"X default.mine"}, elsewhere.resources(), "the caller's database is the default, not the server's")
 }
 
 func TestBadUsageNeedsNoServer(t *testing.T) {

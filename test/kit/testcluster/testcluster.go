@@ -1,5 +1,5 @@
 // Package testcluster finds the two ClickHouse replicas that tests and fault runs
-// are pointed at, and breaks them. docs/operations/dev.md says what they must provide.
+// are pointed at, and breaks them. CONTRIBUTING.md says what they must provide.
 package testcluster
 
 import (
