@@ -30,6 +30,7 @@ type handlers struct {
 
 // New returns the handler of every path under /api/v1. When serving ends, long
 // polls and streams answer early, so that their clients move to another server.
+// Other modules mount the API with the package server.
 func New(serving context.Context, o *service.Service, log *zap.Logger) (http.Handler, error) {
 	spec, err := openapi3.NewLoader().LoadFromData(document)
 	if err != nil {

@@ -20,7 +20,6 @@ import (
 
 	"github.com/google/uuid"
 	"go.temporal.io/sdk/client"
-	"go.temporal.io/sdk/contrib/envconfig"
 	"go.temporal.io/sdk/log"
 	sdk "go.temporal.io/sdk/worker"
 	"go.uber.org/zap"
@@ -109,18 +108,12 @@ func NewPlugin(ctx context.Context, c Config) (_ *Plugin, err error) {
 }
 
 func connect(given *client.Options, logger *zap.Logger) (client.Client, error) {
-	if given == nil {
-		loaded, err := envconfig.LoadDefaultClientOptions()
-		if err != nil {
-			return nil, lockengine.Errorf(lockengine.Invalid, "reading Temporal's variables: %v", err)
-		}
-		given = &loaded
+	options, err := lockworker.ClientOptions(given)
+	if err != nil {
+		return nil, err
 	}
-	return client.NewLazyClient(client.Options{
-		HostPort: given.HostPort, Namespace: given.Namespace, Identity: given.Identity, Credentials: given.Credentials,
-		ConnectionOptions: given.ConnectionOptions, HeadersProvider: given.HeadersProvider, MetricsHandler: given.MetricsHandler,
-		Logger: log.NewStructuredLogger(slog.New(zapslog.NewHandler(logger.Core()))),
-	})
+	options.Logger = log.NewStructuredLogger(slog.New(zapslog.NewHandler(logger.Core())))
+	return client.NewLazyClient(options)
 }
 
 // serve does a server's part for locks in this process.

@@ -29,6 +29,7 @@ type site struct {
 }
 
 // New returns the page, to be mounted at the root. Its event streams end with serving.
+// Other modules mount the page with the package server.
 func New(serving context.Context, o *service.Service, log *zap.Logger) http.Handler {
 	s := &site{service: o, log: log, serving: serving, checking: make(chan struct{}, 2)}
 	mux := http.NewServeMux()

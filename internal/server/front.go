@@ -12,7 +12,6 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/tablelock/tablelock/internal/config"
 	"github.com/tablelock/tablelock/internal/rest"
 	"github.com/tablelock/tablelock/lockengine"
 )
@@ -23,25 +22,29 @@ const grace = 20 * time.Second
 
 // front answers the health routes from the first moment, and the others once they exist.
 type front struct {
+	mux *http.ServeMux
+	// A mounted server has neither of these two.
 	web      *http.Server
 	listener net.Listener
 	log      *zap.Logger
 	routes   atomic.Pointer[http.ServeMux]
 }
 
-func (s *Server) listen(ctx context.Context, cfg config.Config) (_ *front, err error) {
-	f := &front{log: s.log}
-	if f.web, err = newHTTPServer(cfg.TLS, s.log); err != nil {
+func (s *Server) listen(ctx context.Context, opts Options) (_ *front, err error) {
+	f := &front{log: s.log, mux: http.NewServeMux()}
+	f.mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	f.mux.Handle("GET /readyz", &readiness{server: s, front: f})
+	f.mux.HandleFunc("/", f.route)
+	if opts.Mounted {
+		return f, nil
+	}
+	if f.web, err = newHTTPServer(opts.Config.TLS, s.log); err != nil {
 		return nil, err
 	}
-	if f.listener, s.URL, err = bind(ctx, cfg); err != nil {
+	if f.listener, s.URL, err = bind(ctx, opts.Config); err != nil {
 		return nil, err
 	}
-	mux := http.NewServeMux()
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
-	mux.Handle("GET /readyz", &readiness{server: s, front: f})
-	mux.HandleFunc("/", f.route)
-	f.web.Handler = mux
+	f.web.Handler = f.mux
 
 	serve := f.web.Serve
 	if f.web.TLSConfig != nil {
@@ -55,6 +58,12 @@ func (s *Server) listen(ctx context.Context, cfg config.Config) (_ *front, err e
 	s.log.Info("listening", zap.String("url", s.URL))
 	return f, nil
 }
+
+// Handler serves every route.
+func (s *Server) Handler() http.Handler { return s.front.mux }
+
+// Drain ends long polls and event streams, and fails the readiness check.
+func (s *Server) Drain() { s.stopServing() }
 
 func (f *front) route(w http.ResponseWriter, r *http.Request) {
 	if routes := f.routes.Load(); routes != nil {
@@ -72,6 +81,9 @@ func (f *front) route(w http.ResponseWriter, r *http.Request) {
 
 func (f *front) shutDown() {
 	f.log.Info("shutting down")
+	if f.web == nil {
+		return
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), grace)
 	defer cancel()
 	if err := f.web.Shutdown(ctx); err != nil {

@@ -41,6 +41,8 @@ type Options struct {
 	Temporal                   client.Options
 	// Log may be nil.
 	Log *zap.Logger
+	// Mounted is for a server inside another program, which serves Handler itself.
+	Mounted bool
 }
 
 // Server is a running server.
@@ -86,7 +88,7 @@ func (s *Server) start(ctx context.Context, opts Options) (err error) {
 		return err
 	}
 	// A second server started by mistake must fail before it shares its timing with the first.
-	if s.front, err = s.listen(ctx, opts.Config); err != nil {
+	if s.front, err = s.listen(ctx, opts); err != nil {
 		return err
 	}
 	startup := s.newStartup(opts)
