@@ -100,7 +100,7 @@ func (h *handlers) ListAudit(ctx context.Context, r rest.ListAuditRequestObject)
 	}
 	limit := cmp.Or(value(r.Params.Limit), usualPage)
 	records, err := h.service.Audit(ctx, caller(ctx), access.AuditFilter{
-		Person: value(r.Params.Person), Action: value(r.Params.Action), Text: value(r.Params.Search), Before: before, Limit: limit + 1,
+		Person: value(r.Params.Person), Action: value(r.Params.Action), Outcome: value(r.Params.Outcome), Text: value(r.Params.Search), Before: before, Limit: limit + 1,
 	})
 	var next string
 	if len(records) > limit {

@@ -212,7 +212,9 @@ paths:
       operationId: killMutation
       tags: [locks]
       summary: Kill a mutation that a releasing holder waits for
-      description: The mutation stays partly applied.
+      description: |
+        The mutation stays partly applied. Without `locks:manage`, the submitter of a change may still kill that change's
+        mutation if it is failing. The change's error names the lease and the mutation.
       x-permission: [locks:manage]
       requestBody:
         required: true
@@ -250,6 +252,7 @@ paths:
       parameters:
         - {name: person, in: query, schema: {type: string, maxLength: 254}, x-go-type-skip-optional-pointer: false}
         - {name: action, in: query, schema: {type: string, maxLength: 100}, x-go-type-skip-optional-pointer: false}
+        - {name: outcome, in: query, schema: {type: string, maxLength: 100}, x-go-type-skip-optional-pointer: false}
         - $ref: "#/components/parameters/Search"
         - $ref: "#/components/parameters/Limit"
         - $ref: "#/components/parameters/Cursor"
@@ -778,10 +781,11 @@ paths:
     get:
       operationId: listTokens
       tags: [people]
-      summary: List tokens, without their secrets
+      summary: List tokens, newest first, without their secrets
       x-permission: [admin]
       parameters:
         - {name: email, in: query, schema: {type: string, maxLength: 254}, x-go-type-skip-optional-pointer: false}
+        - $ref: "#/components/parameters/Search"
         - $ref: "#/components/parameters/Limit"
         - $ref: "#/components/parameters/Cursor"
       responses:
@@ -876,7 +880,7 @@ components:
     Search:
       name: search
       in: query
-      description: Only rows that contain this text, in any case.
+      description: Only rows that contain each of these words, in any case. Quotes are ignored.
       schema: {type: string, maxLength: 1000}
       x-go-type-skip-optional-pointer: false
     Limit:
@@ -1351,7 +1355,7 @@ components:
     Preview:
       type: object
       x-go-type: change.Preview
-      required: [label, class, tables, resources, waits_for, can_queue]
+      required: [label, class, tables, resources, waits_for, can_queue, note]
       properties:
         label: {type: string}
         class: {type: string}
@@ -1361,6 +1365,7 @@ components:
         waits_for: {type: array, items: {$ref: "#/components/schemas/Reason"}, description: Empty if it would run at once.}
         workflow: {type: string}
         can_queue: {type: boolean, description: Whether a busy table would bring an offer.}
+        note: {type: string, description: What a dry run does not check.}
         statements: {$ref: "#/components/schemas/ChangeStatements"}
         skipped: {$ref: "#/components/schemas/SkippedSections"}
     BatchPreview:
@@ -1567,6 +1572,7 @@ components:
         expires_at: {$ref: "#/components/schemas/Time"}
         last_used_at: {$ref: "#/components/schemas/Time"}
         revoked_at: {$ref: "#/components/schemas/Time"}
+        warnings: {type: array, items: {type: string}, description: Who is shut out without it. Only the answer that revokes the token has them.}
     TokenList:
       type: object
       required: [tokens]

@@ -51,7 +51,8 @@ func (h *handlers) RemoveRole(ctx context.Context, r rest.RemoveRoleRequestObjec
 }
 
 func (h *handlers) ListTokens(ctx context.Context, r rest.ListTokensRequestObject) (rest.ListTokensResponseObject, error) {
-	tokens, next, err := h.service.Directory.Tokens(ctx, caller(ctx), value(r.Params.Email), paging(r.Params.Cursor, r.Params.Limit))
+	filter := auth.TokenFilter{Email: value(r.Params.Email), Text: value(r.Params.Search)}
+	tokens, next, err := h.service.Directory.Tokens(ctx, caller(ctx), filter, paging(r.Params.Cursor, r.Params.Limit))
 	return rest.ListTokens200JSONResponse{Tokens: each(tokens, tokenOf), NextCursor: next}, err
 }
 
@@ -67,8 +68,10 @@ func (h *handlers) CreateToken(ctx context.Context, r rest.CreateTokenRequestObj
 }
 
 func (h *handlers) RevokeToken(ctx context.Context, r rest.RevokeTokenRequestObject) (rest.RevokeTokenResponseObject, error) {
-	token, err := h.service.Directory.RevokeToken(ctx, caller(ctx), r.ID)
-	return rest.RevokeToken200JSONResponse{TokenAnswerJSONResponse: rest.TokenAnswerJSONResponse(tokenOf(token))}, err
+	revoked, err := h.service.Directory.RevokeToken(ctx, caller(ctx), r.ID)
+	answer := rest.TokenAnswerJSONResponse(tokenOf(revoked.Token))
+	answer.Warnings = revoked.Warnings
+	return rest.RevokeToken200JSONResponse{TokenAnswerJSONResponse: answer}, err
 }
 
 func paging(cursor *string, limit *int) auth.Paging {

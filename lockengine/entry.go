@@ -52,6 +52,8 @@ type Status struct {
 	Blocked *Reason `json:"blocked,omitempty"`
 	// Note is what else those who wait for a holder should know of it.
 	Note string `json:"note,omitempty"`
+	// Failing is the id of a failing mutation that keeps a holder Releasing.
+	Failing string `json:"failing,omitempty"`
 }
 
 // Entry is one request in one queue.

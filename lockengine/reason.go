@@ -69,6 +69,13 @@ func (l *Queue) reason(e *Entry, ahead []*Entry) *Reason {
 func explain(resource string, blocker *Entry) (ReasonCode, string) {
 	who, since := blocker.Who, blocker.Status.Since.UTC().Format(time.DateTime+" MST")
 	switch {
+	case blocker.Status.Phase == PhaseReleasing && blocker.Status.Failing != "":
+		killer := "someone with locks:manage"
+		if who.Class == ClassChange && who.Person != "" {
+			killer = "its submitter, or " + killer + ","
+		}
+		return Releasing, fmt.Sprintf("%s: %s has ended, but its mutation %s is failing; the lock stays until that succeeds, or %s kills it",
+			resource, who, blocker.Status.Failing, killer)
 	case blocker.Status.Phase == PhaseReleasing:
 		return Releasing, fmt.Sprintf("%s: %s has ended, but its ClickHouse work is still ending", resource, who)
 	case blocker.Status.Phase == PhaseWaiting && who.Class == ClassChange:

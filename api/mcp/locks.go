@@ -26,8 +26,9 @@ type mutationInput struct {
 }
 
 type auditInput struct {
-	Person string `json:"person,omitempty" jsonschema:"only what this person did"`
-	Action string `json:"action,omitempty" jsonschema:"only this action, such as abort"`
+	Person  string `json:"person,omitempty" jsonschema:"only what this person did"`
+	Action  string `json:"action,omitempty" jsonschema:"only this action, such as abort"`
+	Outcome string `json:"outcome,omitempty" jsonschema:"only this outcome, such as released or forbidden"`
 	page
 }
 
@@ -74,7 +75,7 @@ func addLockTools(s *sdk.Server, c *rest.Client) {
 			return resp.JSON200, nil
 		})
 	addTool(s, "kill_mutation", destructive,
-		"Kill a mutation that keeps a releasing holder from passing its locks on. It stays partly applied. Needs locks:manage.",
+		"Kill a mutation that keeps a releasing holder from passing its locks on. It stays partly applied. Needs locks:manage, except for the failing mutation of your own change, whose error names the lease and the mutation.",
 		func(ctx context.Context, in mutationInput) (*done, error) {
 			_, err := c.KillMutationWithResponse(ctx, in.Lease, rest.KillMutationRequest{MutationID: in.MutationID, Table: in.Table, Reason: in.Reason})
 			return &done{"killed"}, err
@@ -82,7 +83,7 @@ func addLockTools(s *sdk.Server, c *rest.Client) {
 	addTool(s, "list_audit", readOnly, "Read the audit log, newest first. Needs locks:manage.",
 		func(ctx context.Context, in auditInput) (*rest.AuditList, error) {
 			resp, err := c.ListAuditWithResponse(ctx, &rest.ListAuditParams{
-				Person: optional(in.Person), Action: optional(in.Action), Limit: optional(in.Limit), Cursor: optional(in.Cursor),
+				Person: optional(in.Person), Action: optional(in.Action), Outcome: optional(in.Outcome), Limit: optional(in.Limit), Cursor: optional(in.Cursor),
 			})
 			if err != nil {
 				return nil, err

@@ -152,7 +152,7 @@ var permissionHelp = map[access.Permission]string{
 }
 
 func (c *call) tokens() error {
-	tokens, next, err := c.service.Directory.Tokens(c.ctx, c.who, c.get("email"), c.paging())
+	tokens, next, err := c.service.Directory.Tokens(c.ctx, c.who, auth.TokenFilter{Email: c.get("email"), Text: c.get("q")}, c.paging())
 	if err != nil {
 		return err
 	}

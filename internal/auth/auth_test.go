@@ -182,3 +182,31 @@ func TestBadNamesAreRefused(t *testing.T) {
 	require.ErrorIs(t, second(f.AddUser(ctx, f.admin, "ADMIN@example.com", nil)), lockengine.Conflict)
 	require.ErrorIs(t, second(f.SetRoles(ctx, f.admin, "nobody@example.com", nil)), lockengine.NotFound)
 }
+
+func TestRefusedEditsAreRecordedWithoutSecrets(t *testing.T) {
+	f, ctx := setUp(t), t.Context()
+	token, secret, err := f.CreateToken(ctx, f.admin, auth.NewToken{Email: f.admin.Email})
+	require.NoError(t, err)
+	stranger, view := access.Principal{Email: "stranger@example.com"}, []access.Permission{access.LocksView}
+	for want, edit := range map[string]func() error{
+		"stranger user_add a@example.com forbidden":         func() error { return second(f.AddUser(ctx, stranger, "A@example.com", nil)) },
+		"stranger user_set_roles a@example.com forbidden":   func() error { return second(f.SetRoles(ctx, stranger, "a@example.com", nil)) },
+		"stranger role_add r forbidden":                     func() error { return second(f.AddRole(ctx, stranger, "r", view)) },
+		"stranger token_revoke admin@example.com forbidden": func() error { return second(f.RevokeToken(ctx, stranger, token.ID)) },
+		"admin user_remove admin@example.com conflict":      func() error { return f.RemoveUser(ctx, f.admin, f.admin.Email) },
+		"admin role_set locks-manager conflict":             func() error { return second(f.SetPermissions(ctx, f.admin, "locks-manager", view)) },
+		"admin role_remove [HIDDEN] not_found":              func() error { return f.RemoveRole(ctx, f.admin, secret) },
+		"admin token_revoke a token not_found":              func() error { return second(f.RevokeToken(ctx, f.admin, secret)) },
+		"admin token_create  invalid": func() error {
+			_, _, err := f.CreateToken(ctx, f.admin, auth.NewToken{Email: secret})
+			return err
+		},
+	} {
+		require.Error(t, edit())
+		records, err := f.db.ListAudit(ctx, access.AuditFilter{Limit: 1})
+		require.NoError(t, err)
+		r := records[0]
+		assert.Equal(t, want, strings.Join([]string{strings.TrimSuffix(r.Person, "@example.com"), r.Action, r.Target, r.Outcome}, " "))
+		assert.NotContains(t, r.Detail, secret)
+	}
+}

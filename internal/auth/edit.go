@@ -1,7 +1,10 @@
 package auth
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"slices"
 
 	"github.com/tablelock/tablelock/internal/model/access"
 	"github.com/tablelock/tablelock/internal/postgres"
@@ -35,6 +38,24 @@ func (d *Directory) edit(ctx context.Context, by access.Actor, action string, ch
 		}
 		return postgres.WriteAudit(ctx, q, &access.AuditRecord{Actor: by, Action: action, Target: what.target, Outcome: "done", Detail: what.detail})
 	})
+}
+
+// asAdmin runs an edit for a person, if they are an admin. It audits a refusal, as edit does a success.
+func (d *Directory) asAdmin(ctx context.Context, by access.Principal, action, target string, edit func() error) error {
+	err := by.Require(access.Admin)
+	if err == nil {
+		err = edit()
+	}
+	code := lockengine.CodeOf(err)
+	if !slices.Contains([]lockengine.Code{lockengine.Forbidden, lockengine.Invalid, lockengine.Conflict, lockengine.NotFound}, code) {
+		return err
+	}
+	// People pass a secret in place of a name or an id by mistake.
+	shown := func(text string) string {
+		return fmt.Sprintf("%.1000s", tokenPattern.ReplaceAllString(text, "[HIDDEN]"))
+	}
+	record := &access.AuditRecord{Actor: by.Actor(), Action: action, Target: shown(target), Outcome: string(code), Detail: shown(err.Error())}
+	return cmp.Or(postgres.WriteAudit(context.WithoutCancel(ctx), d.db.Query, record), err)
 }
 
 // HasAdmin reports whether anyone can manage users yet.

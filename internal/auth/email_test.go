@@ -21,7 +21,7 @@ func TestAnAddressMatchesOnlyItsOwnLettersInAnotherCase(t *testing.T) {
 		if err != nil {
 			require.ErrorIs(t, err, lockengine.Forbidden)
 		}
-		tokens, _, err := f.Tokens(ctx, f.admin, email, auth.Paging{})
+		tokens, _, err := f.Tokens(ctx, f.admin, auth.TokenFilter{Email: email}, auth.Paging{})
 		require.NoError(t, err)
 		assert.Equal(t, p.Email == stored, len(tokens) == 1, "the tokens of %s", email)
 		return p.Email == stored

@@ -66,37 +66,36 @@ func (d *Directory) SetPermissions(ctx context.Context, by access.Principal, nam
 
 func (d *Directory) editRole(ctx context.Context, by access.Principal, action, name string, permissions []access.Permission,
 	write func(*query.Queries, Role) error,
-) (Role, error) {
-	if err := by.Require(access.Admin); err != nil {
-		return Role{}, err
-	}
-	role, err := newRole(name, permissions)
-	if err != nil {
-		return Role{}, err
-	}
-	return role, d.edit(ctx, by.Actor(), action, func(q *query.Queries) (edited, error) {
-		return edited{name, fmt.Sprint("permissions ", role.Permissions)}, write(q, role)
+) (role Role, err error) {
+	err = d.asAdmin(ctx, by, action, name, func() (err error) {
+		if role, err = newRole(name, permissions); err != nil {
+			return err
+		}
+		return d.edit(ctx, by.Actor(), action, func(q *query.Queries) (edited, error) {
+			return edited{name, fmt.Sprint("permissions ", role.Permissions)}, write(q, role)
+		})
 	})
+	return role, err
 }
 
 // RemoveRole removes a role that is not a preset and that nobody has.
 func (d *Directory) RemoveRole(ctx context.Context, by access.Principal, name string) error {
-	if err := by.Require(access.Admin); err != nil {
-		return err
-	}
-	if err := checkRoleName(name); err != nil {
-		return err
-	}
-	return d.edit(ctx, by.Actor(), "role_remove", func(q *query.Queries) (edited, error) {
-		if err := requireCustom(ctx, q, name); err != nil {
-			return edited{}, err
+	const action = "role_remove"
+	return d.asAdmin(ctx, by, action, name, func() error {
+		if err := checkRoleName(name); err != nil {
+			return err
 		}
-		removed, err := q.DeleteUnusedRole(ctx, name)
-		if err == nil && len(removed) == 0 {
-			err = lockengine.Errorf(lockengine.Conflict,
-				"the role %s is in use; 'tablelock user list --role %[1]s' shows who has it", name)
-		}
-		return edited{target: name}, err
+		return d.edit(ctx, by.Actor(), action, func(q *query.Queries) (edited, error) {
+			if err := requireCustom(ctx, q, name); err != nil {
+				return edited{}, err
+			}
+			removed, err := q.DeleteUnusedRole(ctx, name)
+			if err == nil && len(removed) == 0 {
+				err = lockengine.Errorf(lockengine.Conflict,
+					"the role %s is in use; 'tablelock user list --role %[1]s' shows who has it", name)
+			}
+			return edited{target: name}, err
+		})
 	})
 }
 

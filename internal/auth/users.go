@@ -56,23 +56,31 @@ func (d *Directory) SetRoles(ctx context.Context, by access.Principal, email str
 func (d *Directory) editUser(ctx context.Context, by access.Principal, action, email string, roles []string,
 	prepare func(q *query.Queries, email string) error,
 ) (user User, err error) {
-	if err := by.Require(access.Admin); err != nil {
-		return User{}, err
-	}
-	if email, err = parseEmail(email); err != nil {
-		return User{}, err
-	}
-	err = d.edit(ctx, by.Actor(), action, func(q *query.Queries) (edited, error) {
+	err = d.editFor(ctx, by, action, email, func(q *query.Queries, email string) (string, error) {
 		if err := prepare(q, email); err != nil {
-			return edited{}, err
+			return "", err
 		}
 		if err := grantRoles(ctx, q, email, roles); err != nil {
-			return edited{}, err
+			return "", err
 		}
 		user, err = findUser(ctx, q, email)
-		return edited{email, fmt.Sprint("roles ", user.Roles)}, err
+		return fmt.Sprint("roles ", user.Roles), err
 	})
 	return user, err
+}
+
+// editFor is an admin's edit whose target is a person. change gets their address as it is stored.
+func (d *Directory) editFor(ctx context.Context, by access.Principal, action, email string, change func(q *query.Queries, email string) (detail string, err error)) error {
+	email, malformed := parseEmail(email)
+	return d.asAdmin(ctx, by, action, email, func() error {
+		if malformed != nil {
+			return malformed
+		}
+		return d.edit(ctx, by.Actor(), action, func(q *query.Queries) (edited, error) {
+			detail, err := change(q, email)
+			return edited{email, detail}, err
+		})
+	})
 }
 
 func grantRoles(ctx context.Context, q *query.Queries, email string, roles []string) error {
@@ -94,19 +102,12 @@ func grantRoles(ctx context.Context, q *query.Queries, email string, roles []str
 
 // RemoveUser removes a user and their tokens.
 func (d *Directory) RemoveUser(ctx context.Context, by access.Principal, email string) error {
-	if err := by.Require(access.Admin); err != nil {
-		return err
-	}
-	email, err := parseEmail(email)
-	if err != nil {
-		return err
-	}
-	return d.edit(ctx, by.Actor(), "user_remove", func(q *query.Queries) (edited, error) {
+	return d.editFor(ctx, by, "user_remove", email, func(q *query.Queries, email string) (string, error) {
 		removed, err := q.DeleteUser(ctx, email)
 		if err == nil && len(removed) == 0 {
 			err = errNoUser(email)
 		}
-		return edited{target: email}, err
+		return "", err
 	})
 }
 

@@ -81,7 +81,10 @@ func (a *app) killMutation() *cobra.Command {
 		Use:   "kill-mutation LEASE MUTATION",
 		Short: "Kill a mutation that a releasing holder waits for",
 		Long: `Kills one of the mutations that 'tablelock locks' lists for a releasing holder.
-It stays partly applied.`,
+It stays partly applied.
+
+It needs locks:manage, except for the failing mutation of your own change. That
+change's error names the lease and the mutation.`,
 		Args: nonEmpty(2),
 		RunE: withClient(func(ctx context.Context, c *rest.Client, args []string) error {
 			req.MutationID = args[1]

@@ -12,7 +12,7 @@ import (
 func init() { register((*app).audit) }
 
 func (a *app) audit() *cobra.Command {
-	var person, action, search string
+	var person, action, outcome, search string
 	var most int
 	cmd := &cobra.Command{
 		Use:   "audit",
@@ -21,7 +21,7 @@ func (a *app) audit() *cobra.Command {
 		RunE: withClient(func(ctx context.Context, c *rest.Client, _ []string) error {
 			records, err := collect(most, func(cursor *string, limit *int) ([]rest.AuditRecord, string, error) {
 				resp, err := c.ListAuditWithResponse(ctx, &rest.ListAuditParams{
-					Person: optional(person), Action: optional(action), Search: optional(search), Cursor: cursor, Limit: limit,
+					Person: optional(person), Action: optional(action), Outcome: optional(outcome), Search: optional(search), Cursor: cursor, Limit: limit,
 				})
 				if err != nil {
 					return nil, "", err
@@ -40,7 +40,8 @@ func (a *app) audit() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&person, "person", "", "only what this person did")
 	cmd.Flags().StringVar(&action, "action", "", "only this action, such as abort")
-	cmd.Flags().StringVar(&search, "search", "", "only records whose target, reason or detail contains this text")
+	cmd.Flags().StringVar(&outcome, "outcome", "", "only this outcome, such as released or forbidden")
+	cmd.Flags().StringVar(&search, "search", "", "only records whose target, reason or detail contain these words")
 	cmd.Flags().IntVar(&most, "limit", 0, "show only this many records (default: all)")
 	return cmd
 }

@@ -78,7 +78,10 @@ func skippedFields(w io.Writer, sections []change.Skipped) {
 }
 
 func (a *app) reportPreview(p *rest.Preview) error {
-	return report(a, p, func(w io.Writer) { printPreview(w, p) })
+	return report(a, p, func(w io.Writer) {
+		printPreview(w, p)
+		fmt.Fprintf(w, "\n%s\n", change.DryRunNote)
+	})
 }
 
 func printPreview(w io.Writer, p *rest.Preview) {
@@ -118,6 +121,7 @@ func printBatchPreview(w io.Writer, batch *rest.BatchPreview) {
 		fmt.Fprintln(w)
 	}
 	skippedFields(w, batch.Skipped)
+	fmt.Fprintln(w, change.DryRunNote)
 	fmt.Fprintf(w, "%d would be tried, %d refused.\n", len(batch.Items)-batch.Refused, batch.Refused)
 }
 

@@ -53,15 +53,21 @@ func (a *app) tokenRevoke() *cobra.Command {
 				return err
 			}
 			t := resp.JSON200
-			return report(a, t, func(w io.Writer) { sayf(w, "Revoked the token %s of %s.", t.ID, t.Email) })
+			return report(a, t, func(w io.Writer) {
+				sayf(w, "Revoked the token %s of %s.", t.ID, t.Email)
+				for _, warning := range t.Warnings {
+					sayf(a.stderr, "Warning: %s", warning)
+				}
+			})
 		}),
 	}
 }
 
 func (a *app) tokenList() *cobra.Command {
-	return &cobra.Command{
+	var search string
+	cmd := &cobra.Command{
 		Use:   "list [EMAIL]",
-		Short: "List tokens, without their secrets",
+		Short: "List tokens, newest first, without their secrets",
 		Args:  cobra.MaximumNArgs(1),
 		RunE: withClient(func(ctx context.Context, c *rest.Client, args []string) error {
 			var email *string
@@ -69,7 +75,7 @@ func (a *app) tokenList() *cobra.Command {
 				email = &args[0]
 			}
 			tokens, err := collect(0, func(cursor *string, limit *int) ([]rest.Token, string, error) {
-				resp, err := c.ListTokensWithResponse(ctx, &rest.ListTokensParams{Email: email, Cursor: cursor, Limit: limit})
+				resp, err := c.ListTokensWithResponse(ctx, &rest.ListTokensParams{Email: email, Search: optional(search), Cursor: cursor, Limit: limit})
 				if err != nil {
 					return nil, "", err
 				}
@@ -85,4 +91,6 @@ func (a *app) tokenList() *cobra.Command {
 			})
 		}),
 	}
+	cmd.Flags().StringVar(&search, "search", "", "only tokens whose owner, name or id contain these words")
+	return cmd
 }

@@ -21,6 +21,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tablelock/tablelock/internal/reach"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -180,7 +181,7 @@ func (a *Account) Post(ctx context.Context, sql string, params url.Values) (stri
 }
 
 func (a *Account) unreachable(err error) error {
-	return lockengine.Errorf(lockengine.Unavailable, "cannot reach ClickHouse at %s: %v", a.Host, err)
+	return lockengine.Errorf(lockengine.Unavailable, "cannot reach ClickHouse at %s: %v", a.Host, reach.Plain(err))
 }
 
 var literalEscaper = strings.NewReplacer(`\`, `\\`, `'`, `\'`)

@@ -3,6 +3,7 @@ package clickhouse
 import (
 	"encoding/json"
 	"errors"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -55,4 +56,30 @@ func ExceptionText(body []byte) string {
 func GoesOn(err error) bool {
 	return HasCode(err, codeTimeout) && strings.Contains(err.Error(), "distributed_ddl_task_timeout") ||
 		HasCode(err, codeUnfinished) && strings.Contains(err.Error(), "asynchronously")
+}
+
+var (
+	// A stack trace lasts to the end, also where it is that of an error which the message quotes.
+	debugging = regexp.MustCompile(`(?s) \(version \d[^()]*(\([^()]*\))?\)|,? Stack trace \(when copying.*`)
+	// whileExecuting begins the steps of a query plan, and the paths of parts on the server's disk.
+	whileExecuting = regexp.MustCompile(`(?s): (\(?[Ww]hile (executing|reading)).*`)
+	failedMutation = regexp.MustCompile(`(?s)Exception happened during execution of mutations? '([^']+)' with part '[^']*' reason: '(.*?)('\. This error |$)`)
+)
+
+// Brief returns a message of ClickHouse's without its version and its stack trace.
+func Brief(message string) string { return debugging.ReplaceAllString(message, "") }
+
+// Cause is Brief for the failure of background work. It also leaves out how far that had come.
+func Cause(message string) string {
+	return strings.TrimSuffix(whileExecuting.ReplaceAllString(Brief(message), ""), ".")
+}
+
+// FailedMutation reads the error of a statement that started a mutation, and waited for it
+// until it failed. ClickHouse goes on retrying that mutation.
+func FailedMutation(message string) (id, cause string, ok bool) {
+	found := failedMutation.FindStringSubmatch(message)
+	if found == nil {
+		return "", "", false
+	}
+	return found[1], Cause(found[2]), true
 }

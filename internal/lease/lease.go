@@ -164,6 +164,9 @@ type Wait struct {
 	Failure   string `json:"failure,omitempty"`
 }
 
+// IsFailing reports whether it is a mutation whose last attempt failed.
+func (w Wait) IsFailing() bool { return w.Failure != "" }
+
 // Tokens has a fencing token for each queue that has granted a lease.
 type Tokens map[lockengine.QueueKey]uint64
 
@@ -296,7 +299,11 @@ func (l *Lease) Err() error {
 
 // Status is what its queues should know of it.
 func (l *Lease) Status() lockengine.Status {
-	return StatusOf(l.State, l.GrantedAt, l.Blocked)
+	status := StatusOf(l.State, l.GrantedAt, l.Blocked)
+	if i := slices.IndexFunc(l.Waits, Wait.IsFailing); i >= 0 {
+		status.Failing = l.Waits[i].Mutation
+	}
+	return status
 }
 
 func StatusOf(state State, grantedAt *time.Time, blocked *lockengine.Reason) lockengine.Status {

@@ -170,10 +170,10 @@ func (s *DB) SetWaits(ctx context.Context, id string, waits []lease.Wait) error 
 			return err
 		}
 		// Queues hear of Releasing only when it lasts, which spares most releases a signal.
-		if l.Waits == nil {
+		first, told := l.Waits == nil, l.Status()
+		if l.Waits = storableWaits(waits); first || l.Status().Failing != told.Failing {
 			t.updateQueues(l, l.Queues)
 		}
-		l.Waits = storableWaits(waits)
 		t.save(l)
 		return nil
 	})

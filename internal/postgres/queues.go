@@ -34,7 +34,7 @@ func (t *txn) readQueues(keys []lockengine.QueueKey, onlyLease string) ([]*store
 			e.Entry.Status, q.Waiters = lockengine.Status{}, append(q.Waiters, e.Entry)
 		} else {
 			e.Entry.Status, q.Holders = lease.StatusOf(lease.State(e.State), e.GrantedAt, e.Blocked), append(q.Holders, e.Entry)
-			e.Entry.Status.Note = e.Note
+			e.Entry.Status.Note, e.Entry.Status.Failing = e.Note, e.Failing
 		}
 	}
 	for _, q := range queues {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tablelock/tablelock/internal/model/access"
 	"github.com/tablelock/tablelock/internal/model/event"
+	"github.com/tablelock/tablelock/internal/model/search"
 	"github.com/tablelock/tablelock/internal/postgres/query"
 )
 
@@ -23,7 +24,9 @@ func WriteAudit(ctx context.Context, q *query.Queries, r *access.AuditRecord) er
 
 // ListAudit returns records, newest first.
 func (s *DB) ListAudit(ctx context.Context, f access.AuditFilter) (records []access.AuditRecord, _ error) {
-	rows, err := s.Query.ListAudit(ctx, query.ListAuditParams{Person: Storable(f.Person), Action: Storable(f.Action), Text: Storable(f.Text), Before: f.Before, Most: f.Limit})
+	rows, err := s.Query.ListAudit(ctx, query.ListAuditParams{
+		Person: Storable(f.Person), Action: Storable(f.Action), Outcome: Storable(f.Outcome), Words: search.Words(Storable(f.Text)), Before: f.Before, Most: f.Limit,
+	})
 	for _, r := range rows {
 		records = append(records, access.AuditRecord{
 			ID: r.ID, At: r.At, Actor: access.Actor{Person: r.Person, Channel: r.Channel}, Action: r.Action, Target: r.Target, Reason: r.Reason, Outcome: r.Outcome, Detail: r.Detail,

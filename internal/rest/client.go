@@ -15,6 +15,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/tablelock/tablelock/internal/model/access"
+	"github.com/tablelock/tablelock/internal/reach"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -126,7 +127,7 @@ func (d *doer) unreachable(ctx context.Context, err error) error {
 	if e, ok := errors.AsType[*url.Error](err); ok {
 		err = e.Err
 	}
-	return lockengine.Errorf(lockengine.Unavailable, "cannot reach the tablelock server at %s: %v", d.server, err)
+	return lockengine.Errorf(lockengine.Unavailable, "cannot reach the tablelock server at %s: %v", d.server, reach.Plain(err))
 }
 
 // answerBody gives a connection that breaks during an answer the same error as

@@ -662,6 +662,9 @@ type Token struct {
 
 	// Token The secret. Only the answer that makes the token has it.
 	Token string `json:"token,omitempty,omitzero"`
+
+	// Warnings Who is shut out without it. Only the answer that revokes the token has them.
+	Warnings []string `json:"warnings,omitempty,omitzero"`
 }
 
 // TokenList defines model for TokenList.
@@ -789,10 +792,11 @@ type Justification = ActionRequest
 
 // ListAuditParams defines parameters for ListAudit.
 type ListAuditParams struct {
-	Person *string `form:"person,omitempty" json:"person,omitempty"`
-	Action *string `form:"action,omitempty" json:"action,omitempty"`
+	Person  *string `form:"person,omitempty" json:"person,omitempty"`
+	Action  *string `form:"action,omitempty" json:"action,omitempty"`
+	Outcome *string `form:"outcome,omitempty" json:"outcome,omitempty"`
 
-	// Search Only rows that contain this text, in any case.
+	// Search Only rows that contain each of these words, in any case. Quotes are ignored.
 	Search *Search `form:"search,omitempty" json:"search,omitempty"`
 
 	// Limit The most items on a page. The default is 100, and 1,000 for locks.
@@ -921,7 +925,7 @@ type ListLocksParams struct {
 	// Table Only this table.
 	Table *Table `form:"table,omitempty" json:"table,omitempty"`
 
-	// Search Only rows that contain this text, in any case.
+	// Search Only rows that contain each of these words, in any case. Quotes are ignored.
 	Search *Search `form:"search,omitempty" json:"search,omitempty"`
 
 	// Limit The most items on a page. The default is 100, and 1,000 for locks.
@@ -963,6 +967,9 @@ type SetPermissionsJSONBody struct {
 // ListTokensParams defines parameters for ListTokens.
 type ListTokensParams struct {
 	Email *string `form:"email,omitempty" json:"email,omitempty"`
+
+	// Search Only rows that contain each of these words, in any case. Quotes are ignored.
+	Search *Search `form:"search,omitempty" json:"search,omitempty"`
 
 	// Limit The most items on a page. The default is 100, and 1,000 for locks.
 	Limit *Limit `form:"limit,omitempty" json:"limit,omitempty"`
@@ -1471,7 +1478,8 @@ type ClientInterface interface {
 
 	// KillMutationWithBody Kill a mutation that a releasing holder waits for
 	//
-	// The mutation stays partly applied.
+	// The mutation stays partly applied. Without `locks:manage`, the submitter of a change may still kill that change's
+	// mutation if it is failing. The change's error names the lease and the mutation.
 	//
 	// Takes any type of body and a specified content type.
 	//
@@ -1480,7 +1488,8 @@ type ClientInterface interface {
 
 	// KillMutation Kill a mutation that a releasing holder waits for
 	//
-	// The mutation stays partly applied.
+	// The mutation stays partly applied. Without `locks:manage`, the submitter of a change may still kill that change's
+	// mutation if it is failing. The change's error names the lease and the mutation.
 	//
 	// Takes a body of the `application/json` content type.
 	//
@@ -1578,7 +1587,7 @@ type ClientInterface interface {
 	// Corresponds with PUT /roles/{name}/permissions (the `SetPermissions` operationId).
 	SetPermissions(ctx context.Context, name RoleName, body SetPermissionsJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
-	// ListTokens List tokens, without their secrets
+	// ListTokens List tokens, newest first, without their secrets
 	//
 	// Corresponds with GET /tokens (the `ListTokens` operationId).
 	ListTokens(ctx context.Context, params *ListTokensParams, reqEditors ...RequestEditorFn) (*http.Response, error)
@@ -2350,7 +2359,8 @@ func (c *RawClient) AbortHolder(ctx context.Context, id LeaseID, body AbortHolde
 
 // KillMutationWithBody Kill a mutation that a releasing holder waits for
 //
-// The mutation stays partly applied.
+// The mutation stays partly applied. Without `locks:manage`, the submitter of a change may still kill that change's
+// mutation if it is failing. The change's error names the lease and the mutation.
 //
 // Takes any type of body and a specified content type.
 //
@@ -2369,7 +2379,8 @@ func (c *RawClient) KillMutationWithBody(ctx context.Context, id LeaseID, conten
 
 // KillMutation Kill a mutation that a releasing holder waits for
 //
-// The mutation stays partly applied.
+// The mutation stays partly applied. Without `locks:manage`, the submitter of a change may still kill that change's
+// mutation if it is failing. The change's error names the lease and the mutation.
 //
 // Takes a body of the `application/json` content type.
 //
@@ -2597,7 +2608,7 @@ func (c *RawClient) SetPermissions(ctx context.Context, name RoleName, body SetP
 	return c.Client.Do(req)
 }
 
-// ListTokens List tokens, without their secrets
+// ListTokens List tokens, newest first, without their secrets
 //
 // Corresponds with GET /tokens (the `ListTokens` operationId).
 func (c *RawClient) ListTokens(ctx context.Context, params *ListTokensParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
@@ -2823,6 +2834,18 @@ func NewListAuditRequest(server string, params *ListAuditParams) (*http.Request,
 		if params.Action != nil {
 
 			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "action", *params.Action, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
+		if params.Outcome != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "outcome", *params.Outcome, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
 				return nil, err
 			} else {
 				for _, qp := range strings.Split(queryFrag, "&") {
@@ -4944,6 +4967,18 @@ func NewListTokensRequest(server string, params *ListTokensParams) (*http.Reques
 
 		}
 
+		if params.Search != nil {
+
+			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "search", *params.Search, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+				return nil, err
+			} else {
+				for _, qp := range strings.Split(queryFrag, "&") {
+					rawQueryFragments = append(rawQueryFragments, qp)
+				}
+			}
+
+		}
+
 		if params.Limit != nil {
 
 			if queryFrag, err := runtime.StyleParamWithOptions("form", true, "limit", *params.Limit, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "integer", Format: ""}); err != nil {
@@ -5818,7 +5853,8 @@ type ClientWithResponsesInterface interface {
 
 	// KillMutationWithBodyWithResponse Kill a mutation that a releasing holder waits for
 	//
-	// The mutation stays partly applied.
+	// The mutation stays partly applied. Without `locks:manage`, the submitter of a change may still kill that change's
+	// mutation if it is failing. The change's error names the lease and the mutation.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -5827,7 +5863,8 @@ type ClientWithResponsesInterface interface {
 
 	// KillMutationWithResponse Kill a mutation that a releasing holder waits for
 	//
-	// The mutation stays partly applied.
+	// The mutation stays partly applied. Without `locks:manage`, the submitter of a change may still kill that change's
+	// mutation if it is failing. The change's error names the lease and the mutation.
 	//
 	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -5931,7 +5968,7 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with PUT /roles/{name}/permissions (the `SetPermissions` operationId).
 	SetPermissionsWithResponse(ctx context.Context, name RoleName, body SetPermissionsJSONRequestBody, reqEditors ...RequestEditorFn) (*SetPermissionsResponse, error)
 
-	// ListTokensWithResponse List tokens, without their secrets
+	// ListTokensWithResponse List tokens, newest first, without their secrets
 	//
 	// Returns a wrapper object for the known response body format(s).
 	//
@@ -8060,7 +8097,8 @@ func (c *ClientWithResponses) AbortHolderWithResponse(ctx context.Context, id Le
 
 // KillMutationWithBodyWithResponse Kill a mutation that a releasing holder waits for
 //
-// The mutation stays partly applied.
+// The mutation stays partly applied. Without `locks:manage`, the submitter of a change may still kill that change's
+// mutation if it is failing. The change's error names the lease and the mutation.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
@@ -8075,7 +8113,8 @@ func (c *ClientWithResponses) KillMutationWithBodyWithResponse(ctx context.Conte
 
 // KillMutationWithResponse Kill a mutation that a releasing holder waits for
 //
-// The mutation stays partly applied.
+// The mutation stays partly applied. Without `locks:manage`, the submitter of a change may still kill that change's
+// mutation if it is failing. The change's error names the lease and the mutation.
 //
 // Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 //
@@ -8257,7 +8296,7 @@ func (c *ClientWithResponses) SetPermissionsWithResponse(ctx context.Context, na
 	return ParseSetPermissionsResponse(rsp)
 }
 
-// ListTokensWithResponse List tokens, without their secrets
+// ListTokensWithResponse List tokens, newest first, without their secrets
 //
 // Returns a wrapper object for the known response body format(s).
 //
@@ -9971,7 +10010,7 @@ type ServerInterface interface {
 	// SetPermissions Replace a role's permissions
 	// (PUT /roles/{name}/permissions)
 	SetPermissions(w http.ResponseWriter, r *http.Request, name RoleName)
-	// ListTokens List tokens, without their secrets
+	// ListTokens List tokens, newest first, without their secrets
 	// (GET /tokens)
 	ListTokens(w http.ResponseWriter, r *http.Request, params ListTokensParams)
 	// CreateToken Make a token for a user
@@ -10222,7 +10261,7 @@ func (_ Unimplemented) SetPermissions(w http.ResponseWriter, r *http.Request, na
 	w.WriteHeader(http.StatusNotImplemented)
 }
 
-// ListTokens List tokens, without their secrets
+// ListTokens List tokens, newest first, without their secrets
 // (GET /tokens)
 func (_ Unimplemented) ListTokens(w http.ResponseWriter, r *http.Request, params ListTokensParams) {
 	w.WriteHeader(http.StatusNotImplemented)
@@ -10310,6 +10349,19 @@ func (siw *ServerInterfaceWrapper) ListAudit(w http.ResponseWriter, r *http.Requ
 			siw.ErrorHandlerFunc(w, r, &RequiredParamError{ParamName: "action"})
 		} else {
 			siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "action", Err: err})
+		}
+		return
+	}
+
+	// ------------- Optional query parameter "outcome" -------------
+
+	err = runtime.BindQueryParameterWithOptions("form", true, false, "outcome", r.URL.Query(), &params.Outcome, runtime.BindQueryParameterOptions{Type: "string", Format: ""})
+	if err != nil {
+		var requiredError *runtime.RequiredParameterError
+		if errors.As(err, &requiredError) {
+			siw.ErrorHandlerFunc(w, r, &RequiredParamError{ParamName: "outcome"})
+		} else {
+			siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "outcome", Err: err})
 		}
 		return
 	}
@@ -11721,6 +11773,19 @@ func (siw *ServerInterfaceWrapper) ListTokens(w http.ResponseWriter, r *http.Req
 			siw.ErrorHandlerFunc(w, r, &RequiredParamError{ParamName: "email"})
 		} else {
 			siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "email", Err: err})
+		}
+		return
+	}
+
+	// ------------- Optional query parameter "search" -------------
+
+	err = runtime.BindQueryParameterWithOptions("form", true, false, "search", r.URL.Query(), &params.Search, runtime.BindQueryParameterOptions{Type: "string", Format: ""})
+	if err != nil {
+		var requiredError *runtime.RequiredParameterError
+		if errors.As(err, &requiredError) {
+			siw.ErrorHandlerFunc(w, r, &RequiredParamError{ParamName: "search"})
+		} else {
+			siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "search", Err: err})
 		}
 		return
 	}
@@ -14249,7 +14314,7 @@ type StrictServerInterface interface {
 	// SetPermissions Replace a role's permissions
 	// (PUT /roles/{name}/permissions)
 	SetPermissions(ctx context.Context, request SetPermissionsRequestObject) (SetPermissionsResponseObject, error)
-	// ListTokens List tokens, without their secrets
+	// ListTokens List tokens, newest first, without their secrets
 	// (GET /tokens)
 	ListTokens(ctx context.Context, request ListTokensRequestObject) (ListTokensResponseObject, error)
 	// CreateToken Make a token for a user

@@ -96,7 +96,7 @@ func (s *Service) Cancel(ctx context.Context, p access.Principal, id string) (ch
 		switch r.expire(); {
 		case r.Status == change.Running:
 			late = lockengine.Errorf(lockengine.AlreadyRunning,
-				"the change %s is already running; let it end, or have someone with %s abort it, which may leave it partly applied", id, access.LocksManage)
+				"the change “%s” is already running; let it end, or have someone with %s abort it, which may leave it partly applied", r.Label, access.LocksManage)
 		case r.Status.Ended():
 			late = r.alreadyEnded()
 		default:
@@ -123,7 +123,7 @@ func nameOf(p access.Principal) string {
 }
 
 func (r *record) alreadyEnded() error {
-	return lockengine.Errorf(lockengine.AlreadyEnded, "the change %s has already ended: its status is %s. Submit a new one if more is needed", r.ID, r.Status)
+	return lockengine.Errorf(lockengine.AlreadyEnded, "the change “%s” has already ended: its status is %s. Submit a new one if more is needed", r.Label, r.Status)
 }
 
 // tidy takes a change that never started out of the queue at once, and lets its

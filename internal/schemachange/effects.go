@@ -8,6 +8,7 @@ import (
 	"github.com/tablelock/tablelock/internal/clickhouse/inspect"
 	"github.com/tablelock/tablelock/internal/clickhouse/statement"
 	"github.com/tablelock/tablelock/internal/lease/holder"
+	"github.com/tablelock/tablelock/internal/model/access"
 	"github.com/tablelock/tablelock/internal/postgres"
 	"github.com/tablelock/tablelock/lockengine"
 )
@@ -29,9 +30,7 @@ func (a *applier) awaitEffects(ctx context.Context, h *holder.Holding, r *record
 		unfinished = slices.DeleteFunc(unfinished, func(m inspect.Mutation) bool { return !slices.Contains(outright, m.Table()) })
 		if i := slices.IndexFunc(unfinished, inspect.Mutation.IsFailing); i >= 0 {
 			m := unfinished[i]
-			return lockengine.Errorf(lockengine.Failed, "its mutation %s of %s is failing: %s. Parts that it has rewritten stay so. "+
-				"ClickHouse keeps retrying it, and the table stays locked until it succeeds or is killed, which the Locks view offers",
-				m.ID, m.Table(), statement.Scrub(m.Failure, done.sent))
+			return failingMutation(h, m.Table().String(), m.ID, statement.Scrub(m.Failure, done.sent))
 		}
 		if err := a.account(ctx, done, unfinished, lacking == ""); err != nil {
 			return err
@@ -56,6 +55,15 @@ func (a *applier) awaitEffects(ctx context.Context, h *holder.Holding, r *record
 		case <-time.After(pause):
 		}
 	}
+}
+
+// failingMutation is the error of a change whose mutation fails, and is retried by ClickHouse for ever.
+func failingMutation(h *holder.Holding, table, id, cause string) error {
+	return lockengine.Errorf(lockengine.Failed, "the change is partly applied: its mutation %s of %s is failing: %s. "+
+		"ClickHouse keeps retrying it, and the table stays locked until it succeeds or is killed. "+
+		"The change's submitter, or someone with %s, can use Kill mutation ('tablelock kill-mutation %s %[1]s'). "+
+		"That undoes nothing: a new column type, and the parts already rewritten, stay until another change repairs them",
+		id, table, cause, access.LocksManage, h.ID)
 }
 
 // account adds the unfinished mutations to those that a change waits for. If the list is

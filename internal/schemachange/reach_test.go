@@ -198,3 +198,17 @@ func TestSystemTablesAreClosedToChangesLoadsAndLocks(t *testing.T) {
 	_, err = s.Server.Service.Table(ctx, editor, "system.query_log")
 	require.ErrorIs(t, err, lockengine.Forbidden)
 }
+
+func TestATruncateThatWouldRemoveNothingIsRefused(t *testing.T) {
+	s, _ := inFrontOfT(t)
+	s.Env.Exec(t, "CREATE MATERIALIZED VIEW own ENGINE = MergeTree ORDER BY k AS SELECT * FROM src")
+	s.Env.Exec(t, "CREATE MATERIALIZED VIEW fresh REFRESH EVERY 1 DAY APPEND TO u EMPTY AS SELECT * FROM src")
+	s.Env.Exec(t, "INSERT INTO src VALUES (1, 1)")
+	for view, target := range map[string]string{"mv": "t", "fresh": "u"} {
+		_, err := s.submit("TRUNCATE " + view)
+		require.ErrorIs(t, err, lockengine.UnsupportedStatement)
+		require.ErrorContains(t, err, "keeps its rows in "+s.Table(target))
+	}
+	s.mustApply("TRUNCATE own")
+	assert.Zero(t, s.Env.Count(t, "SELECT count() FROM own"))
+}

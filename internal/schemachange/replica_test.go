@@ -43,6 +43,10 @@ func TestAChangeIsAppliedOnlyWhenEveryReplicaHasIt(t *testing.T) {
 	t.Parallel()
 	env := teststack.NewCluster(t)
 	s := onReplicas(t, env)
+	env.Exec(t, "CREATE TABLE everywhere AS t ENGINE = Distributed("+testcluster.Name+", currentDatabase(), t)")
+	_, err := s.submit("TRUNCATE everywhere")
+	require.ErrorContains(t, err, "would remove no stored row")
+	env.Exec(t, "DROP TABLE everywhere")
 	for id, c := range map[string]struct{ sql, check string }{
 		"mutation": {increment, "SELECT sum(v) = 3 FROM t WHERE k < 3"},
 		"column":   {"ALTER TABLE t ADD COLUMN note String", "SELECT count() FROM system.columns WHERE database = currentDatabase() AND name = 'note'"},

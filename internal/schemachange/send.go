@@ -4,7 +4,9 @@ import (
 	"context"
 	"net/url"
 	"slices"
+	"strings"
 
+	"github.com/tablelock/tablelock/internal/clickhouse"
 	"github.com/tablelock/tablelock/internal/lease"
 	"github.com/tablelock/tablelock/internal/lease/holder"
 	"github.com/tablelock/tablelock/internal/model/change"
@@ -31,6 +33,10 @@ func (a *applier) send(ctx context.Context, h *holder.Holding, r *record, w chan
 		if done.sent == "" {
 			written, err := queued.Send(ctx, h, settings, w.SQL[i], nil)
 			if err != nil {
+				// Some statements wait for their mutation whatever the settings say.
+				if id, cause, ok := clickhouse.FailedMutation(err.Error()); ok {
+					return failingMutation(h, strings.Join(names(mutated(w, i, held)), " or "), id, cause)
+				}
 				return err
 			}
 			done.rows += written
@@ -39,11 +45,7 @@ func (a *applier) send(ctx context.Context, h *holder.Holding, r *record, w chan
 			return nil
 		}
 		// Checking every table after every statement would cost their product. The last check covers them all.
-		tables := held
-		if i < len(w.Mutates) && w.Mutates[i] != nil {
-			tables = slices.DeleteFunc(w.Mutates[i], func(t lockengine.Table) bool { return !slices.Contains(held, t) })
-		}
-		if err := a.awaitEffects(ctx, h, r, tables, done); err != nil {
+		if err := a.awaitEffects(ctx, h, r, mutated(w, i, held), done); err != nil {
 			return err
 		}
 		if done.leaving() {
@@ -54,4 +56,12 @@ func (a *applier) send(ctx context.Context, h *holder.Holding, r *record, w chan
 			return err
 		}
 	}
+}
+
+// mutated returns those of the held tables in which statement i can start a mutation.
+func mutated(w change.Work, i int, held []lockengine.Table) []lockengine.Table {
+	if i >= len(w.Mutates) || w.Mutates[i] == nil {
+		return held
+	}
+	return slices.DeleteFunc(slices.Clone(w.Mutates[i]), func(t lockengine.Table) bool { return !slices.Contains(held, t) })
 }

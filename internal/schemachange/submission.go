@@ -42,6 +42,8 @@ type Submission struct {
 	Options
 	// Maintenance marks an OPTIMIZE as the maintenance page's.
 	Maintenance bool `json:"maintenance,omitempty"`
+	// TellWait answers during the first wait, with the status waiting, if the table is busy. The wait goes on.
+	TellWait bool `json:"-"`
 }
 
 // File is a file of statements, for a batch or a migration.

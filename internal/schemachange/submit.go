@@ -39,7 +39,33 @@ func (s *Service) Submit(ctx context.Context, p access.Principal, sub Submission
 		}
 		return r, w, err
 	})
+	if err == nil && sub.TellWait && s.config.Timing.ChangeWait > tellWaitAfter {
+		if c, waits := s.heldUp(ctx, r); waits {
+			return c, nil
+		}
+	}
 	return s.answer(ctx, p, r, sub.Options, err)
+}
+
+// tellWaitAfter is long enough for most holders that are about to release.
+const tellWaitAfter = time.Second
+
+// heldUp returns a change as soon as someone is seen to be in its way, or false once its first wait is over.
+func (s *Service) heldUp(ctx context.Context, r *record) (change.Change, bool) {
+	ctx, cancel := context.WithTimeout(ctx, s.config.Timing.ChangeWait)
+	defer cancel()
+	for ctx.Err() == nil {
+		moment, stop := context.WithTimeout(ctx, tellWaitAfter)
+		latest, err := s.await(moment, r, func(r *record) bool { return r.Status != change.Waiting })
+		stop()
+		if err != nil || latest.Status != change.Waiting {
+			break
+		}
+		if c, err := s.view(ctx, latest); err == nil && c.Reason != nil && c.Reason.Code != lockengine.Starting {
+			return c, true
+		}
+	}
+	return change.Change{}, false
 }
 
 func (s *Service) draftStatement(ctx context.Context, database string, piece statement.Piece) (*record, change.Work, error) {
@@ -48,6 +74,9 @@ func (s *Service) draftStatement(ctx context.Context, database string, piece sta
 		return nil, change.Work{}, err
 	}
 	plan, err := classifier.Classify(ctx, piece.SQL)
+	if err == nil {
+		err = classifier.CheckTruncate(ctx, plan)
+	}
 	if err != nil {
 		return nil, change.Work{}, err
 	}

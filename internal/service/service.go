@@ -45,15 +45,6 @@ func (s *Service) Locks(ctx context.Context, p access.Principal, f admin.Filter)
 	return s.Admin.List(ctx, f)
 }
 
-// Audit reads the audit log, newest first.
-func (s *Service) Audit(ctx context.Context, p access.Principal, f access.AuditFilter) ([]access.AuditRecord, error) {
-	if err := p.Require(access.LocksManage); err != nil {
-		return nil, err
-	}
-	f.Person = access.FoldEmail(f.Person)
-	return s.Holder.DB.ListAudit(ctx, f)
-}
-
 // mayManage audits its refusal. Admin audits every other outcome.
 func (s *Service) mayManage(ctx context.Context, p access.Principal, action, target, reason string) error {
 	if err := p.Require(access.LocksManage); err != nil {
@@ -76,14 +67,6 @@ func (s *Service) ReleaseNow(ctx context.Context, p access.Principal, lease, rea
 		return admin.Result{}, err
 	}
 	return s.Admin.ReleaseNow(ctx, p.Actor(), lease, reason)
-}
-
-// KillMutation kills a mutation that a releasing lease waits for. table may be empty.
-func (s *Service) KillMutation(ctx context.Context, p access.Principal, lease, table, mutation, reason string) error {
-	if err := s.mayManage(ctx, p, admin.ActionKillMutation, lease, reason); err != nil {
-		return err
-	}
-	return s.Admin.KillMutation(ctx, p.Actor(), lease, table, mutation, reason)
 }
 
 // DeclareGone stops every release from waiting for an unreachable replica.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/tablelock/tablelock/internal/clickhouse"
+	"github.com/tablelock/tablelock/internal/clickhouse/statement"
 	"github.com/tablelock/tablelock/internal/lease"
 	"github.com/tablelock/tablelock/internal/model/access"
 	"github.com/tablelock/tablelock/internal/postgres"
@@ -46,6 +47,12 @@ type TableDetail struct {
 	Columns []Column
 	// Unknown says why ClickHouse could not be asked. Its locks are known even then.
 	Unknown string
+	// CanTruncate and CanOptimize say that the person may, and that it has an effect on such a table.
+	CanTruncate, CanOptimize bool
+	// Target is the table in which a materialized view keeps its rows, if it names one.
+	Target string
+	// Unlockable says why no request can name the table.
+	Unlockable string
 }
 
 // Tables lists the tables by name: all of them for someone who may view locks,
@@ -71,7 +78,12 @@ func (s *Service) Tables(ctx context.Context, p access.Principal) ([]Table, erro
 // Table describes one table, which need not exist.
 func (s *Service) Table(ctx context.Context, p access.Principal, name string) (d TableDetail, err error) {
 	if d.Table.Table, err = lockengine.ParseTable(name, s.Config.DefaultDatabase); err != nil {
-		return TableDetail{}, err
+		// ClickHouse allows names that a request may not have, and Tables lists them.
+		listed, malformed := lockengine.ParseCanonical(name)
+		if malformed != nil {
+			return TableDetail{}, err
+		}
+		d.Table.Table, d.Unlockable = listed, err.Error()
 	}
 	if _, err := p.RequireTable(&s.Config, d.Table.Table); err != nil && !p.Can(access.LocksView) {
 		return TableDetail{}, err
@@ -90,10 +102,19 @@ func (s *Service) Table(ctx context.Context, p access.Principal, name string) (d
 			SELECT name, type, trim(default_kind || ' ' || default_expression) AS "default", comment, toBool(is_in_sorting_key) AS is_key
 			FROM system.columns WHERE database = `+database+` AND table = `+table+` ORDER BY position`)
 	}
+	storage := statement.Storage{Engine: d.Engine}
+	if err == nil && d.Engine == "MaterializedView" {
+		storage, err = statement.Classifier{ClickHouse: s.Holder.ClickHouse()}.StorageOf(ctx, d.Table.Table)
+	}
 	if err != nil {
 		d.Unknown = err.Error()
 	}
+	if storage.Target != (lockengine.Table{}) {
+		d.Target = storage.Target.String()
+	}
 	d.Table = s.describe(p, d.Table, uses)
+	d.CanEdit = d.CanEdit && d.Unlockable == ""
+	d.CanTruncate, d.CanOptimize = d.CanEdit && storage.Truncates(), d.CanEdit && storage.Merges()
 	return d, nil
 }
 

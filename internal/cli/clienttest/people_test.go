@@ -42,6 +42,16 @@ func TestAnAdminGivesAndTakesRights(t *testing.T) {
 	newest := asJSON[rest.AuditList](f.shell, 0, "audit", "--limit", "1").Records
 	require.Len(t, newest, 1)
 	assert.Equal(t, "user_remove cli", newest[0].Action+" "+newest[0].Channel)
+	refused := asJSON[rest.AuditList](f.shell, 0, "audit", "--outcome", "conflict").Records
+	require.Len(t, refused, 1)
+	assert.Equal(t, "role_remove loader", refused[0].Action+" "+refused[0].Target)
+
+	own := asJSON[rest.TokenList](f.shell, 0, "token", "list", "--search", " BOOT admin ").Tokens
+	require.Len(t, own, 1)
+	warnings := asJSON[rest.Token](f.shell, 0, "token", "revoke", own[0].ID).Warnings
+	require.Len(t, warnings, 2)
+	assert.Contains(t, warnings[0], "the token that you are using")
+	assert.Contains(t, warnings[1], "last working token of any admin")
 }
 
 func TestListsFollowTheirPages(t *testing.T) {

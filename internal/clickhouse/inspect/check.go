@@ -128,6 +128,9 @@ func (s *checker) readMutations() {
 			SELECT database, table AS name, mutation_id AS id, toUInt32(create_time) AS created, leftUTF8(command, 300) AS command,
 				toUInt32(parts_to_do) AS parts_to_do, "block_numbers.number" AS versions, leftUTF8(latest_fail_reason, 300) AS failure`+from),
 			func(m *Mutation) *Location { return &m.Location })
+		for i := range s.Mutations {
+			s.Mutations[i].Failure = clickhouse.Cause(s.Mutations[i].Failure)
+		}
 	}
 	if s.err == nil {
 		s.Hidden, s.err = s.w.hidden(s.ctx, s.tables, s.Silent)

@@ -89,7 +89,7 @@ func (s *checker) ddlVersion(dir string, tasks []DDLTask) string {
 func (s Findings) DDLFailure(leaseID string) error {
 	for _, t := range s.DDL {
 		if t.Finished() && lease.Tagged(t.Comment) == leaseID {
-			return fmt.Errorf("it failed on %s: %s", t.Replica(), t.Failure)
+			return fmt.Errorf("it failed on %s: %s", t.Replica(), clickhouse.Brief(t.Failure))
 		}
 	}
 	return nil

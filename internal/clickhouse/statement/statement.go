@@ -32,6 +32,8 @@ type Plan struct {
 	Request lockengine.Request
 	// Grant is set for GRANT and REVOKE, which also need the admin permission.
 	Grant bool
+	// Truncates is set for a lone TRUNCATE.
+	Truncates bool
 	// Mutates lists, for each statement of a migration, the tables in which it can start a mutation.
 	// It has nil for one that passes its change on to tables that it does not name.
 	Mutates [][]lockengine.Table
@@ -150,7 +152,7 @@ type analysis struct {
 
 func (a *analysis) plan() Plan {
 	p := Plan{Label: Shorten(a.label), Class: a.class, Grant: a.grant, Writes: distinct(a.writes, nil), links: a.links, models: a.models}
-	p.links.reads = len(a.reads) > 0
+	p.links.reads, p.Truncates = len(a.reads) > 0, a.whole.starts("TRUNCATE")
 	p.Reads = distinct(slices.Concat(a.reads, a.mentions), p.Writes)
 	if len(p.Writes) > 1 && p.Class == change.Queueable {
 		p.Class = change.NotQueueable

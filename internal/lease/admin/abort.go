@@ -38,9 +38,9 @@ func ResultOf(l *lease.Lease) Result {
 func notHeld(l *lease.Lease) error {
 	switch {
 	case l.IsWaiter():
-		return lockengine.Errorf(lockengine.NotFound, "the lease %s waits and holds nothing; cancel its job instead", l.ID)
+		return lockengine.Errorf(lockengine.NotFound, "%s waits and holds nothing; cancel its job instead", l.Describe())
 	case l.State == lease.Ended:
-		return lockengine.Errorf(lockengine.NotFound, "the lease %s has already been released", l.ID)
+		return lockengine.Errorf(lockengine.NotFound, "%s has already been released", l.Describe())
 	case l.State == lease.Releasing:
 		return lockengine.Errorf(lockengine.AlreadyReleasing, "%s is already Releasing; 'tablelock locks' shows what it waits for", l.Describe())
 	}
@@ -111,7 +111,7 @@ func (a Admin) holderFor(ctx context.Context, record *access.AuditRecord) (*leas
 	if err != nil {
 		return nil, err
 	}
-	record.Detail = l.Describe()
+	record.Target, record.Detail = l.ID, l.Describe()
 	return l, notHeld(l)
 }
 

@@ -53,6 +53,9 @@ func (a Admin) setOutcome(ctx context.Context, record *access.AuditRecord, outco
 func (a Admin) Refused(ctx context.Context, by access.Actor, action, target, reason string, err error) error {
 	record := &access.AuditRecord{Actor: by, Action: action, Target: target, Reason: reason}
 	_ = checkReason(record) // It is refused either way; this only shortens the reason.
+	if l, getErr := a.DB.Get(ctx, target); getErr == nil {
+		record.Detail = l.Describe()
+	}
 	return a.refused(ctx, record, err)
 }
 

@@ -17,8 +17,20 @@ import (
 // KillMutation kills a mutation that a Releasing lease waits for, on every
 // replica. table may be empty where the id alone tells.
 func (a Admin) KillMutation(ctx context.Context, by access.Actor, id, table, mutation, reason string) error {
-	record := &access.AuditRecord{Actor: by, Action: ActionKillMutation, Target: id, Reason: reason}
+	return a.kill(ctx, &access.AuditRecord{Actor: by, Action: ActionKillMutation, Target: id, Reason: reason}, table, mutation, false)
+}
+
+// KillFailingMutation is KillMutation, but refuses one that is not failing. A mutation has no
+// author, so one that is merely slow may be the work of someone who took no lock.
+func (a Admin) KillFailingMutation(ctx context.Context, by access.Actor, id, table, mutation, reason string) error {
+	return a.kill(ctx, &access.AuditRecord{Actor: by, Action: ActionKillMutation, Target: id, Reason: reason}, table, mutation, true)
+}
+
+func (a Admin) kill(ctx context.Context, record *access.AuditRecord, table, mutation string, onlyFailing bool) error {
 	doomed, err := a.awaitedMutation(ctx, record, table, mutation)
+	if err == nil && onlyFailing && !slices.ContainsFunc(doomed, inspect.Mutation.IsFailing) {
+		err = lockengine.Errorf(lockengine.Forbidden, "the mutation %s is not failing, so only someone with %s can kill it", mutation, access.LocksManage)
+	}
 	if err != nil {
 		return a.refused(ctx, record, err)
 	}
@@ -45,6 +57,7 @@ func (a Admin) awaitedMutation(ctx context.Context, record *access.AuditRecord, 
 	if err != nil {
 		return nil, err
 	}
+	record.Detail = l.Describe()
 	tables := l.Tables(lease.MayWrite)
 	if table != "" {
 		named, err := lockengine.ParseTable(table, l.Database)
@@ -60,7 +73,7 @@ func (a Admin) awaitedMutation(ctx context.Context, record *access.AuditRecord, 
 	doomed := inspect.Filter(inspect.OnTables(tables, release.MutationsOf(l, found)), func(m inspect.Mutation) bool { return m.ID == mutation })
 	switch {
 	case l.State != lease.Releasing || len(doomed) == 0:
-		return nil, lockengine.Errorf(lockengine.NotFound, "the lease %s is not Releasing and waiting for a mutation %.60q", l.ID, mutation)
+		return nil, lockengine.Errorf(lockengine.NotFound, "%s is not Releasing and waiting for a mutation %.60q", l.Describe(), mutation)
 	case slices.ContainsFunc(doomed, func(m inspect.Mutation) bool { return m.Table() != doomed[0].Table() }):
 		return nil, lockengine.Errorf(lockengine.Invalid, "several of the lease's tables have a mutation %q; name the table", mutation)
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tablelock/tablelock/internal/clickhouse/inspect"
+	"github.com/tablelock/tablelock/internal/reach"
 	"github.com/tablelock/tablelock/internal/task"
 	"github.com/tablelock/tablelock/lockengine"
 )
@@ -46,7 +47,7 @@ func (s *Shared[T]) Start(tables []lockengine.Table) func(context.Context) (T, e
 		case <-s.tasks.Done():
 			return none, ErrClosed
 		case <-ctx.Done():
-			return none, ctx.Err()
+			return none, reach.Plain(ctx.Err())
 		}
 	}
 }

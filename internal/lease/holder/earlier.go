@@ -73,7 +73,7 @@ func (c *Client) earlierStep(ctx context.Context, l *lease.Lease) (*lockengine.R
 		return nil, err
 	}
 	earlier := relatives[i]
-	message := fmt.Sprintf("%s: %s has ended, but its work in ClickHouse has not (lease %s)", l.Resources[0], earlier.Who, earlier.ID)
+	message := fmt.Sprintf("%s: %s has ended, but its work in ClickHouse has not", l.Resources[0], earlier.Who)
 	if len(earlier.Waits) > 0 {
 		message += ": " + earlier.Waits[0].Message
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/tablelock/tablelock/internal/lease"
 	"github.com/tablelock/tablelock/internal/postgres"
+	"github.com/tablelock/tablelock/internal/reach"
 	"github.com/tablelock/tablelock/internal/temporal/contract"
 	"github.com/tablelock/tablelock/lockengine"
 )
@@ -45,7 +46,7 @@ func (s *Supervisor) checkRun(ctx context.Context, leases []*lease.Lease) error 
 	if err != nil {
 		waits = []lease.Wait{{Kind: lease.WaitCheck, Message: fmt.Sprintf(
 			"tablelock cannot tell whether the workflow %.200s is still open, because it cannot read the Temporal namespace %.200s (%.200s). "+
-				"If the workflow has ended, use Abort holder & release ('tablelock abort')", run.WorkflowID, run.Namespace, err)}}
+				"If the workflow has ended, use Abort holder & release ('tablelock abort')", run.WorkflowID, run.Namespace, reach.Plain(err))}}
 	}
 	for _, l := range leases {
 		if closed {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tablelock/tablelock/internal/clickhouse"
 	"github.com/tablelock/tablelock/internal/clickhouse/inspect"
 	"github.com/tablelock/tablelock/internal/lease"
 	"github.com/tablelock/tablelock/lockengine"
@@ -214,7 +215,7 @@ func (d *delivery) inReplicaQueues(c check) (left []inspect.Backlog) {
 			key, entry := r.Log()+" "+r.OwnName+" "+node, r.Queue[node]
 			if (d.entries == nil || d.entries[key]) && d.matters(c, r, entry) {
 				if remaining[key] = true; failure == "" && entry.Failure != "" {
-					failure = ", and one is failing: " + entry.Failure
+					failure = ", and one is failing: " + clickhouse.Cause(entry.Failure)
 				}
 			}
 		}

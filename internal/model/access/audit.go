@@ -32,8 +32,8 @@ type AuditRecord struct {
 
 // AuditFilter picks audit records. Empty fields match everything.
 type AuditFilter struct {
-	Person, Action string
-	// Text is searched for in the target, reason and detail, in any case.
+	Person, Action, Outcome string
+	// Text has words to find in the target, reason and detail.
 	Text string
 	// Before is the ID below which to go on.
 	Before int64

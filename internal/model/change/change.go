@@ -96,6 +96,9 @@ type Offer struct {
 	ExpiresAt time.Time `json:"expires_at"`
 }
 
+// DryRunNote keeps a dry run from being taken for a trial of the statement.
+const DryRunNote = "Only the syntax, the permissions and the locks were checked. ClickHouse may still refuse the statement, or fail to rewrite the rows."
+
 // Preview is what a dry run finds.
 type Preview struct {
 	Label  string   `json:"label"`
@@ -109,6 +112,8 @@ type Preview struct {
 	Workflow string              `json:"workflow,omitempty"`
 	// CanQueue says whether a busy table would bring an offer.
 	CanQueue bool `json:"can_queue"`
+	// Note says what was not checked.
+	Note string `json:"note"`
 	// Statements and Skipped are set for a migration.
 	Statements []Statement `json:"statements,omitempty"`
 	Skipped    []Skipped   `json:"skipped,omitempty"`

@@ -51,7 +51,15 @@ RETURNING id, email, name, created_at, expires_at, last_used_at, revoked_at;
 
 -- name: Tokens :many
 SELECT id, email, name, created_at, expires_at, last_used_at, revoked_at FROM tablelock.tokens
-WHERE sqlc.arg(email)::text IN ('', email) AND id > @after ORDER BY id LIMIT @most::int;
+WHERE sqlc.arg(email)::text IN ('', email) AND sqlc.arg(id)::text IN ('', id) AND (@before::text = '' OR id < @before::text)
+    AND NOT EXISTS (SELECT FROM unnest(@words::text[]) word WHERE strpos(lower(translate(concat_ws(' ', email, name, id), '`"', '')), lower(word)) = 0)
+ORDER BY id DESC LIMIT @most::int;
+
+-- name: AdminTokens :many
+-- AdminTokens returns up to two working tokens of admins.
+SELECT t.id FROM tablelock.tokens t WHERE t.revoked_at IS NULL AND (t.expires_at IS NULL OR t.expires_at > now())
+    AND EXISTS (SELECT FROM tablelock.user_roles ur JOIN tablelock.roles r ON r.name = ur.role WHERE ur.email = t.email AND 'admin' = ANY(r.permissions))
+LIMIT 2;
 
 -- name: ValidToken :one
 -- ValidToken finds a token by its hash or by its id, with its owner's rights.

@@ -10,6 +10,33 @@ import (
 	"github.com/tablelock/tablelock/internal/model/access"
 )
 
+const adminTokens = `-- name: AdminTokens :many
+SELECT t.id FROM tablelock.tokens t WHERE t.revoked_at IS NULL AND (t.expires_at IS NULL OR t.expires_at > now())
+    AND EXISTS (SELECT FROM tablelock.user_roles ur JOIN tablelock.roles r ON r.name = ur.role WHERE ur.email = t.email AND 'admin' = ANY(r.permissions))
+LIMIT 2
+`
+
+// AdminTokens returns up to two working tokens of admins.
+func (q *Queries) AdminTokens(ctx context.Context) ([]string, error) {
+	rows, err := q.db.Query(ctx, adminTokens)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []string
+	for rows.Next() {
+		var id string
+		if err := rows.Scan(&id); err != nil {
+			return nil, err
+		}
+		items = append(items, id)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
 const deleteSignIn = `-- name: DeleteSignIn :exec
 DELETE FROM tablelock.sign_ins WHERE hash = $1
 `
@@ -340,8 +367,18 @@ func (q *Queries) SignIn(ctx context.Context, hash []byte) (SignInRow, error) {
 
 const tokens = `-- name: Tokens :many
 SELECT id, email, name, created_at, expires_at, last_used_at, revoked_at FROM tablelock.tokens
-WHERE $1::text IN ('', email) AND id > $2 ORDER BY id LIMIT $3::int
+WHERE $1::text IN ('', email) AND $2::text IN ('', id) AND ($3::text = '' OR id < $3::text)
+    AND NOT EXISTS (SELECT FROM unnest($4::text[]) word WHERE strpos(lower(translate(concat_ws(' ', email, name, id), '` + "`" + `"', '')), lower(word)) = 0)
+ORDER BY id DESC LIMIT $5::int
 `
+
+type TokensParams struct {
+	Email  string
+	ID     string
+	Before string
+	Words  []string
+	Most   int
+}
 
 type TokensRow struct {
 	ID         string
@@ -353,8 +390,14 @@ type TokensRow struct {
 	RevokedAt  *time.Time
 }
 
-func (q *Queries) Tokens(ctx context.Context, email string, after string, most int) ([]TokensRow, error) {
-	rows, err := q.db.Query(ctx, tokens, email, after, most)
+func (q *Queries) Tokens(ctx context.Context, arg TokensParams) ([]TokensRow, error) {
+	rows, err := q.db.Query(ctx, tokens,
+		arg.Email,
+		arg.ID,
+		arg.Before,
+		arg.Words,
+		arg.Most,
+	)
 	if err != nil {
 		return nil, err
 	}

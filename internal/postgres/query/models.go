@@ -11,18 +11,6 @@ import (
 	"github.com/tablelock/tablelock/lockengine"
 )
 
-type Audit struct {
-	ID      int64
-	At      time.Time
-	Person  string
-	Channel string
-	Action  string
-	Target  string
-	Reason  string
-	Outcome string
-	Detail  string
-}
-
 type Lease struct {
 	ID              string
 	Number          int64

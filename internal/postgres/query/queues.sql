@@ -3,7 +3,8 @@ SELECT hash, applied, token, stamp FROM tablelock.lines WHERE hash = ANY(@hashes
 
 -- name: QueueEntries :many
 SELECT e.line, e.entry, coalesce(l.state, 'ended')::text AS state, l.granted_at, l.blocked,
-    coalesce(CASE l.state WHEN 'held' THEN l.waits->0->>'message' END, '')::text AS note
+    coalesce(CASE l.state WHEN 'held' THEN l.waits->0->>'message' END, '')::text AS note,
+    coalesce(jsonb_path_query_first(l.waits, '$[*] ? (exists(@.failure)).mutation') #>> '{}', '')::text AS failing
 FROM tablelock.entries e LEFT JOIN tablelock.leases l ON l.id = e.lease
 WHERE e.line = ANY(@hashes::uuid[]) AND @only_lease::text IN ('', e.lease);
 

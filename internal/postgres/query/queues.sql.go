@@ -373,7 +373,8 @@ func (q *Queries) OutboxBacklog(ctx context.Context) (OutboxBacklogRow, error) {
 
 const queueEntries = `-- name: QueueEntries :many
 SELECT e.line, e.entry, coalesce(l.state, 'ended')::text AS state, l.granted_at, l.blocked,
-    coalesce(CASE l.state WHEN 'held' THEN l.waits->0->>'message' END, '')::text AS note
+    coalesce(CASE l.state WHEN 'held' THEN l.waits->0->>'message' END, '')::text AS note,
+    coalesce(jsonb_path_query_first(l.waits, '$[*] ? (exists(@.failure)).mutation') #>> '{}', '')::text AS failing
 FROM tablelock.entries e LEFT JOIN tablelock.leases l ON l.id = e.lease
 WHERE e.line = ANY($1::uuid[]) AND $2::text IN ('', e.lease)
 `
@@ -385,6 +386,7 @@ type QueueEntriesRow struct {
 	GrantedAt *time.Time
 	Blocked   *lockengine.Reason
 	Note      string
+	Failing   string
 }
 
 func (q *Queries) QueueEntries(ctx context.Context, hashes []uuid.UUID, onlyLease string) ([]QueueEntriesRow, error) {
@@ -403,6 +405,7 @@ func (q *Queries) QueueEntries(ctx context.Context, hashes []uuid.UUID, onlyLeas
 			&i.GrantedAt,
 			&i.Blocked,
 			&i.Note,
+			&i.Failing,
 		); err != nil {
 			return nil, err
 		}

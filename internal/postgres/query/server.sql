@@ -53,10 +53,22 @@ INSERT INTO tablelock.audit (person, channel, action, target, reason, outcome, d
 UPDATE tablelock.audit SET outcome = $2 WHERE id = $1;
 
 -- name: ListAudit :many
-SELECT * FROM tablelock.audit
-WHERE sqlc.arg(person)::text IN ('', person) AND sqlc.arg(action)::text IN ('', action) AND strpos(lower(concat_ws(' ', target, reason, detail)), lower(@text::text)) > 0
+-- ListAudit works out on reading whether an abort or release is still releasing: the
+-- process that ends a lease may be a worker, which has no right to change a record.
+SELECT id, at, person, channel, action, target, reason, outcome, detail FROM (
+    SELECT a.id, a.at, a.person, a.channel, a.action, a.target, a.reason, a.detail,
+        CASE WHEN a.outcome = 'still_releasing' AND NOT EXISTS (
+            SELECT FROM tablelock.leases l WHERE l.state = 'releasing' AND l.ended_by = a.person AND (l.id = a.target OR a.target = ANY(l.ancestors)))
+        THEN 'released' ELSE a.outcome END::text AS outcome
+    FROM tablelock.audit a) records
+WHERE sqlc.arg(person)::text IN ('', person) AND sqlc.arg(action)::text IN ('', action) AND sqlc.arg(outcome)::text IN ('', outcome)
+    AND NOT EXISTS (SELECT FROM unnest(@words::text[]) word WHERE strpos(lower(translate(concat_ws(' ', target, reason, detail), '`"', '')), lower(word)) = 0)
     AND (@before::bigint = 0 OR id < @before::bigint)
 ORDER BY id DESC LIMIT nullif(@most::int, 0);
+
+-- name: AuditChoices :one
+SELECT coalesce(array_agg(DISTINCT action), '{}')::text[] AS actions, coalesce(array_agg(DISTINCT outcome), '{}')::text[] AS outcomes
+FROM (SELECT DISTINCT action, outcome FROM tablelock.audit) pairs;
 
 -- name: InsertEvent :exec
 -- A sequence would lose events: one transaction takes 1, another takes 2 and commits,

@@ -33,6 +33,23 @@ func (q *Queries) AddStoppedMerges(ctx context.Context, arg AddStoppedMergesPara
 	return err
 }
 
+const auditChoices = `-- name: AuditChoices :one
+SELECT coalesce(array_agg(DISTINCT action), '{}')::text[] AS actions, coalesce(array_agg(DISTINCT outcome), '{}')::text[] AS outcomes
+FROM (SELECT DISTINCT action, outcome FROM tablelock.audit) pairs
+`
+
+type AuditChoicesRow struct {
+	Actions  []string
+	Outcomes []string
+}
+
+func (q *Queries) AuditChoices(ctx context.Context) (AuditChoicesRow, error) {
+	row := q.db.QueryRow(ctx, auditChoices)
+	var i AuditChoicesRow
+	err := row.Scan(&i.Actions, &i.Outcomes)
+	return i, err
+}
+
 const declareGone = `-- name: DeclareGone :exec
 INSERT INTO tablelock.gone (name) VALUES ($1) ON CONFLICT DO NOTHING
 `
@@ -169,25 +186,47 @@ func (q *Queries) LatestEvent(ctx context.Context, person string) (int64, error)
 }
 
 const listAudit = `-- name: ListAudit :many
-SELECT id, at, person, channel, action, target, reason, outcome, detail FROM tablelock.audit
-WHERE $1::text IN ('', person) AND $2::text IN ('', action) AND strpos(lower(concat_ws(' ', target, reason, detail)), lower($3::text)) > 0
-    AND ($4::bigint = 0 OR id < $4::bigint)
-ORDER BY id DESC LIMIT nullif($5::int, 0)
+SELECT id, at, person, channel, action, target, reason, outcome, detail FROM (
+    SELECT a.id, a.at, a.person, a.channel, a.action, a.target, a.reason, a.detail,
+        CASE WHEN a.outcome = 'still_releasing' AND NOT EXISTS (
+            SELECT FROM tablelock.leases l WHERE l.state = 'releasing' AND l.ended_by = a.person AND (l.id = a.target OR a.target = ANY(l.ancestors)))
+        THEN 'released' ELSE a.outcome END::text AS outcome
+    FROM tablelock.audit a) records
+WHERE $1::text IN ('', person) AND $2::text IN ('', action) AND $3::text IN ('', outcome)
+    AND NOT EXISTS (SELECT FROM unnest($4::text[]) word WHERE strpos(lower(translate(concat_ws(' ', target, reason, detail), '` + "`" + `"', '')), lower(word)) = 0)
+    AND ($5::bigint = 0 OR id < $5::bigint)
+ORDER BY id DESC LIMIT nullif($6::int, 0)
 `
 
 type ListAuditParams struct {
-	Person string
-	Action string
-	Text   string
-	Before int64
-	Most   int
+	Person  string
+	Action  string
+	Outcome string
+	Words   []string
+	Before  int64
+	Most    int
 }
 
-func (q *Queries) ListAudit(ctx context.Context, arg ListAuditParams) ([]Audit, error) {
+type ListAuditRow struct {
+	ID      int64
+	At      time.Time
+	Person  string
+	Channel string
+	Action  string
+	Target  string
+	Reason  string
+	Outcome string
+	Detail  string
+}
+
+// ListAudit works out on reading whether an abort or release is still releasing: the
+// process that ends a lease may be a worker, which has no right to change a record.
+func (q *Queries) ListAudit(ctx context.Context, arg ListAuditParams) ([]ListAuditRow, error) {
 	rows, err := q.db.Query(ctx, listAudit,
 		arg.Person,
 		arg.Action,
-		arg.Text,
+		arg.Outcome,
+		arg.Words,
 		arg.Before,
 		arg.Most,
 	)
@@ -195,9 +234,9 @@ func (q *Queries) ListAudit(ctx context.Context, arg ListAuditParams) ([]Audit, 
 		return nil, err
 	}
 	defer rows.Close()
-	var items []Audit
+	var items []ListAuditRow
 	for rows.Next() {
-		var i Audit
+		var i ListAuditRow
 		if err := rows.Scan(
 			&i.ID,
 			&i.At,

@@ -6,7 +6,6 @@ import (
 	"io"
 	"maps"
 	"net/url"
-	"regexp"
 	"strings"
 	"time"
 
@@ -14,11 +13,10 @@ import (
 	"github.com/tablelock/tablelock/internal/clickhouse/session"
 	"github.com/tablelock/tablelock/internal/clickhouse/statement"
 	"github.com/tablelock/tablelock/internal/lease/holder"
+	"github.com/tablelock/tablelock/internal/reach"
 	"github.com/tablelock/tablelock/internal/task"
 	"github.com/tablelock/tablelock/lockengine"
 )
-
-var version = regexp.MustCompile(` \(version \d[^()]*(\([^()]*\))?\)`)
 
 // Send runs one statement in a holder's one session, with rows if it is an
 // INSERT that takes them, and returns how many it wrote. ClickHouse's refusal
@@ -57,10 +55,10 @@ func SendNext(ctx context.Context, m *holder.Client, h *holder.Holding, script *
 
 func explain(err error, sql string) error {
 	if refusal, ok := errors.AsType[*clickhouse.Exception](err); ok {
-		return lockengine.Errorf(lockengine.Failed, "%s", statement.Scrub(version.ReplaceAllString(refusal.Message, ""), sql))
+		return lockengine.Errorf(lockengine.Failed, "%s", statement.Scrub(clickhouse.Brief(refusal.Message), sql))
 	}
 	if err != nil && lockengine.CodeOf(err) == "" {
-		return lockengine.Errorf(lockengine.Unavailable, "the connection to ClickHouse broke: %v", err)
+		return lockengine.Errorf(lockengine.Unavailable, "the connection to ClickHouse broke: %v", reach.Plain(err))
 	}
 	return err
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/tablelock/tablelock/internal/config"
 	"github.com/tablelock/tablelock/internal/lease"
+	"github.com/tablelock/tablelock/internal/reach"
 	"github.com/tablelock/tablelock/internal/temporal/contract"
 	"github.com/tablelock/tablelock/lockengine"
 )
@@ -155,5 +156,5 @@ func (w Workflows) Revive(ctx context.Context, id string, overdue bool) error {
 
 // Unreachable gives a failed call to Temporal its code.
 func Unreachable(err error) error {
-	return lockengine.Errorf(lockengine.Unavailable, "Temporal could not be reached; try again with the same id: %v", err)
+	return lockengine.Errorf(lockengine.Unavailable, "Temporal could not be reached; try again with the same id: %v", reach.Plain(err))
 }
