@@ -4,6 +4,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/tablelock/tablelock/internal/auth"
@@ -18,7 +19,13 @@ const (
 
 func (c *call) audit() error {
 	before, _ := strconv.ParseInt(c.get("cursor"), 10, 64) // Anything else is the newest.
-	records, err := c.service.Audit(c.ctx, c.who, access.AuditFilter{Person: c.get("person"), Text: c.get("q"), Before: before, Limit: recordsPerPage + 1})
+	records, err := c.service.Audit(c.ctx, c.who, access.AuditFilter{
+		Person: c.get("person"), Action: c.get("action"), Outcome: c.get("outcome"), Text: c.get("q"), Before: before, Limit: recordsPerPage + 1,
+	})
+	var actions, outcomes []string
+	if err == nil && !c.isRefresh() { // A refresh leaves the filter's fields alone.
+		actions, outcomes, err = c.service.AuditChoices(c.ctx, c.who)
+	}
 	if err != nil {
 		return err
 	}
@@ -27,15 +34,19 @@ func (c *call) audit() error {
 		records = records[:recordsPerPage]
 		next = strconv.FormatInt(records[recordsPerPage-1].ID, 10)
 	}
-	return c.show(view{"Audit", "Audit log", true}, c.auditView(records, next))
+	return c.show(view{"Audit", "Audit log", true}, c.auditView(records, next, actions, outcomes))
 }
 
 // auditTarget puts the words that a person can read before an id.
 func auditTarget(r access.AuditRecord) (name, detail string) {
-	if r.Detail != "" && generatedID.MatchString(r.Target) {
-		return r.Detail, r.Target
+	if r.Detail == "" || !generatedID.MatchString(r.Target) {
+		return r.Target, forPage(r.Detail)
 	}
-	return r.Target, r.Detail
+	kind, _, _ := strings.Cut(r.Action, "_")
+	if kind != "change" && kind != "job" {
+		kind = "lease"
+	}
+	return r.Detail, capital(kind) + " " + r.Target
 }
 
 var generatedID = regexp.MustCompile(`^[0-9a-f]{8}-[0-9a-f]{4}-`)
@@ -93,7 +104,11 @@ func (c *call) saved(title, subject string, err error) error {
 }
 
 func (c *call) askRemoveUser() error {
-	return c.open(removeDialog(c.here(), "Remove user", c.get("email"), "Their tokens and sign-ins end at once, and their queued changes will fail."))
+	var warnings []string
+	if c.get("email") == c.who.Email {
+		warnings = []string{"This is you. You are signed out, and cannot sign in again."}
+	}
+	return c.open(removeDialog(c.here(), "Remove user", c.get("email"), "Their tokens and sign-ins end at once, and their queued changes will fail.", warnings...))
 }
 
 func (c *call) removeUser() error {
@@ -174,8 +189,12 @@ func (c *call) createToken() error {
 }
 
 func (c *call) askRevokeToken() error {
-	return c.open(removeDialog(c.here(), "Revoke token", c.get("subject"),
-		"It stops working at once, with the sign-ins made with it. A command that holds a lock with it cannot renew, and stops."))
+	token, err := c.service.Directory.PreviewRevocation(c.ctx, c.who, c.get("id"))
+	if err != nil {
+		return err
+	}
+	return c.open(removeDialog(c.here(), "Revoke token", joined(token.Email, token.Name),
+		"It stops working at once, with the sign-ins made with it. A command that holds a lock with it cannot renew, and stops.", token.Warnings...))
 }
 
 func (c *call) revokeToken() error {

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
@@ -56,17 +57,46 @@ func TestAnAdminLetsSomeoneInAndOut(t *testing.T) {
 	assert.Empty(t, b.value("document.cookie"), "scripts cannot read the sign-in")
 
 	admin.click("a", "Tokens")
-	admin.click("[hx-get*='subject=ops']", "Revoke")
+	admin.see(".tokens tr:first-child", "ops@example.com")
+	admin.fill("[name=q]", " BOOTSTRAP ")
+	admin.gone("tr", "ops@example.com")
+	admin.click("button", "Revoke")
+	admin.see("dialog", "admin@example.com", "the token that you are using", "last working token of any admin")
+	admin.screenshot()
+	admin.press(kb.Escape)
+	admin.fill("[name=q]", "nobody")
+	admin.see(".empty", "No token matches", "“nobody”")
+	admin.click("a", "Clear the filter")
+	admin.click(".tokens:has(tr + tr) tr:first-child button", "Revoke")
+	admin.see("dialog", "ops@example.com")
+	admin.lacks("dialog .notice")
 	admin.click("dialog button", "Revoke token")
 	admin.see("tr", "ops@example.com", "Revoked")
 	b.click("#refresh")
 	b.see("#failure", "sign-in has ended")
+	b.see("#failure a[href='/sign-in']", "Sign in")
 
 	admin.click("a", "Users")
 	admin.click("[hx-get='/users/remove?email=admin%40example.com']")
 	admin.click("dialog button", "Remove user")
-	admin.see("dialog", "would leave no admin")
+	admin.see("dialog", "This is you", "would leave no admin")
 	admin.press(kb.Escape)
+	admin.click("[hx-get='/users/edit']")
+	admin.fill("dialog [name=email]", "ops@example.com")
+	admin.click("dialog button", "Save")
+	admin.see("dialog", "ops@example.com is already a user.")
+	admin.plain()
+
+	admin.visit("/audit")
+	admin.fill("[name=outcome]", "conflict")
+	admin.gone("tr", "Done")
+	admin.see("tr", "User add ops@example.com")
+	admin.fill("[name=action]", "user_remove")
+	admin.fill("[name=person]", " Admin@example.com ")
+	admin.gone("tr", "User add")
+	admin.see("tr", "User remove admin@example.com", "would leave no admin", "Conflict")
+	admin.fill("[name=outcome]", "done")
+	admin.see(".empty", "No record matches", "the person “Admin@example.com”, the action User remove, the outcome Done")
 	admin.click("button", "Sign out")
 	admin.see("h1", "Sign in")
 	admin.visit("/users")
@@ -118,7 +148,7 @@ func TestRequestsWithoutABrowser(t *testing.T) {
 	}
 	for path, want := range map[string]int{
 		"/nowhere": 404, "/job?id=none": 404, "/table?name=": 400, "/table?name=absent": 200, "/locks?q=%00": 400, "/locks?page=-4&state=x": 200,
-		"/timeline?period=x&to=y": 200, "/audit?cursor=x": 200, "/static/": 404,
+		"/timeline?period=x&to=y": 200, "/audit?cursor=x": 200, "/static/": 404, "/static/old/vendor": 404, "/static/old/live.js": 200,
 	} {
 		status, _, _ := send("GET", s.URL+path, nil, http.Header{"Cookie": {cookie}})
 		assert.Equal(t, want, status, path)
@@ -132,7 +162,11 @@ func TestRequestsWithoutABrowser(t *testing.T) {
 
 func TestCheckingADataflow(t *testing.T) {
 	w := start(t, calm())
-	b := w.open(w.Token(t, "nobody@example.com"), "/check")
+	b := w.open(w.Token(t, "nobody@example.com"), "/")
+	b.see("main", "You have no role yet", "nobody@example.com", "an admin can give you")
+	b.screenshot()
+	b.click("main a", "Check a dataflow")
+	b.see("h1", "Check a dataflow")
 	upload := func(path string) {
 		path, err := filepath.Abs(path)
 		require.NoError(t, err)
@@ -149,6 +183,15 @@ func TestCheckingADataflow(t *testing.T) {
 	upload(job)
 	b.see("#report .notice.warn", "load", "was not checked")
 	b.lacks("#report .notice.good")
+
+	require.NoError(t, os.WriteFile(job, []byte("<job><entries></entries></job>"), 0o600))
+	require.NoError(t, os.Chtimes(job, time.Time{}, time.Now().Add(time.Minute)))
+	b.click("button", "Check")
+	b.see("#report", "has changed since you chose it")
+	b.lacks(".toast")
+	b.lacks("#report", "was not checked")
+	upload(job)
+	b.see("#report .notice.good")
 
 	broken := filepath.Join(t.TempDir(), "broken.ktr")
 	require.NoError(t, os.WriteFile(broken, []byte("<transformation>\n<step></transformation>"), 0o600))

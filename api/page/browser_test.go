@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/chromedp"
@@ -184,6 +185,55 @@ func (b *tab) tip(selector string, texts ...string) {
 	b.see("#tip", texts...)
 }
 
+// centre returns the middle of an element, once that is in the window.
+func (b *tab) centre(selector string, texts ...string) (x, y float64) {
+	b.t.Helper()
+	b.see(selector, texts...)
+	at, err := evaluate[[2]float64](b, `(e => (e.scrollIntoView({block: "nearest"}), (r => [r.x + r.width / 2, r.y + r.height / 2])(e.getBoundingClientRect())))(`+find(selector, texts...)+")")
+	require.NoError(b.t, err)
+	return at[0], at[1]
+}
+
+// mouse clicks as a user does, which fails where the element is covered, inert or off the screen.
+func (b *tab) mouse(selector string, texts ...string) {
+	b.t.Helper()
+	b.do(chromedp.MouseClickXY(b.centre(selector, texts...)))
+}
+
+// tap touches an element, and returns once the browser has turned that into a click.
+func (b *tab) tap(selector string, texts ...string) {
+	b.t.Helper()
+	b.value(`window.tapped = false; document.addEventListener("click", () => tapped = true, {once: true}); ""`)
+	b.do(chromedp.TapXY(b.centre(selector, texts...)))
+	b.until("tapped")
+}
+
+// inSight checks, without scrolling, that nothing covers or clips an element.
+func (b *tab) inSight(selector string, texts ...string) {
+	b.t.Helper()
+	b.see(selector, texts...)
+	assert.Equal(b.t, "true", b.value(`(e => (r => String(e.contains(document.elementFromPoint(r.x + r.width / 2, r.y + r.height / 2))))(e.getBoundingClientRect()))(`+find(selector, texts...)+")"), selector)
+}
+
+// plain checks that the tab shows nothing that was written for programmers or for the command line.
+func (b *tab) plain() {
+	b.t.Helper()
+	assert.NotRegexp(b.t, `context deadline|'tablelock |Stack trace|0x0000|(?i:lease|job) [0-9a-f]{8}-`, b.value("document.body.innerText"))
+}
+
+// screenshotsVar names a folder for pictures of what the tests see.
+const screenshotsVar = "TABLELOCK_TEST_SCREENSHOTS"
+
+func (b *tab) screenshot() {
+	b.t.Helper()
+	if dir := os.Getenv(screenshotsVar); dir != "" {
+		picture, err := chromedp.Run(b.ctx, chromedp.CaptureScreenshot())
+		require.NoError(b.t, err)
+		name := fmt.Sprintf("%s-%d.png", strings.ReplaceAll(b.t.Name(), "/", "-"), time.Now().UnixMilli())
+		require.NoError(b.t, os.WriteFile(filepath.Join(dir, name), picture, 0o600))
+	}
+}
+
 // toast waits for one and dismisses it, so that the next is not mistaken for it.
 func (b *tab) toast(texts ...string) {
 	b.t.Helper()
@@ -211,5 +261,6 @@ func (b *tab) accessible() {
 			.filter(v => ["serious", "critical"].includes(v.impact))
 			.flatMap(v => v.nodes.map(n => v.id + ": " + n.html + " " + n.failureSummary)).join("\n"))`), look.scheme)
 		assert.Equal(b.t, "false", b.value("String(document.documentElement.scrollWidth > innerWidth)"), "it scrolls sideways at %d pixels", look.width)
+		b.screenshot()
 	}
 }

@@ -126,7 +126,7 @@ func (c *call) aim(target, swap string) {
 
 // open answers by opening a dialog, or replacing the one that is open.
 func (c *call) open(parts ...templ.Component) error {
-	c.aim("#dialog", "innerHTML")
+	c.aim("#dialog-content", "innerHTML")
 	return c.render(http.StatusOK, parts...)
 }
 
@@ -134,6 +134,16 @@ func (c *call) open(parts ...templ.Component) error {
 func (c *call) tell(t toast, more ...templ.Component) error {
 	c.aim("#toasts", "beforeend")
 	return c.render(http.StatusOK, append(more, t.html())...)
+}
+
+// refuse answers a dialog whose action did not happen. It closes the dialog, unless trying again can help.
+func (c *call) refuse(title string, err error) error {
+	e := c.explain(err)
+	if e.Code == lockengine.Invalid || statusOf(e.Code) >= http.StatusInternalServerError {
+		c.aim("#toasts", "beforeend")
+		return c.render(statusOf(e.Code), refusal(title, e).html())
+	}
+	return c.tell(refusal(title, e))
 }
 
 // correct answers with an error inside the form that asked, which keeps what was typed.
@@ -155,13 +165,19 @@ func (c *call) redirect(to string) error {
 func (c *call) fail(err error) {
 	e := c.explain(err)
 	status, message := statusOf(e.Code), sentence(e.Message)
+	told := refusal("That did not work", e)
+	if stale, ok := errors.AsType[*signInError](err); ok {
+		told.id, told.way = "sign-in", stale.way
+	}
 	switch {
 	case c.isRefresh():
+		c.w.Header().Set("Tablelock-Way-Out", string(told.way))
 		c.w.Header().Set("Tablelock-Error", string(e.Code))
 		http.Error(c.w, message, status)
 	case c.byScript():
+		// With such a status, the dialog that asked stays open.
 		c.aim("#toasts", "beforeend")
-		_ = c.render(status, refusal("That did not work", e).html())
+		_ = c.render(status, told.html())
 	case status >= http.StatusInternalServerError:
 		// It stays live, so the view appears by itself when the service is back.
 		_ = c.render(status, c.frame(view{title: "Cannot load", live: c.r.Method == http.MethodGet}, templ.NopComponent, message))
@@ -181,8 +197,11 @@ func (c *call) explain(err error) *lockengine.Error {
 	if (!coded || e.Code == lockengine.Unavailable || e.Code == lockengine.Internal) && c.r.Context().Err() == nil {
 		c.log.Error("page request failed", zap.String("route", c.r.Pattern), zap.Error(err))
 	}
-	if coded {
+	switch {
+	case coded:
 		return e
+	case errors.Is(err, context.DeadlineExceeded):
+		return lockengine.Errorf(lockengine.Unavailable, "a service that tablelock needs did not answer in time; try again")
 	}
 	return lockengine.Errorf(lockengine.Internal, "the request failed; the server's log has the cause")
 }
@@ -226,4 +245,9 @@ func (c *call) sections() []section {
 	return sections
 }
 
-func (c *call) home() error { return c.redirect(c.sections()[0].path) }
+func (c *call) home() error {
+	if len(c.who.Permissions) == 0 {
+		return c.show(view{title: "No role yet"}, noRole(c.who.Email))
+	}
+	return c.redirect(c.sections()[0].path)
+}

@@ -1,15 +1,19 @@
 package page
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/a-h/templ"
+	"github.com/google/uuid"
 
 	"github.com/tablelock/tablelock/internal/clickhouse/statement"
+	"github.com/tablelock/tablelock/internal/lease"
 	"github.com/tablelock/tablelock/internal/model/change"
 	"github.com/tablelock/tablelock/internal/model/event"
 	"github.com/tablelock/tablelock/internal/schemachange"
@@ -34,10 +38,10 @@ func (c *call) applyEdits() error {
 		return c.correct(err)
 	}
 	var last change.Change
+	ids := changeIDs(c.get("id"), script)
 	for i, piece := range script.Pieces {
 		rest, done := script.Rest(i), progress(i, script)
-		// The ids follow from the form's, so sending it again after a lost answer applies nothing twice.
-		last, err = c.service.Changes.Submit(c.ctx, c.who, schemachange.Submission{ID: fmt.Sprintf("%s-%d", c.get("id"), i+1), SQL: piece.SQL})
+		last, err = c.service.Changes.Submit(c.ctx, c.who, schemachange.Submission{ID: ids[i], SQL: piece.SQL})
 		busy, isBusy := errors.AsType[*schemachange.BusyError](err)
 		switch {
 		case isBusy:
@@ -56,6 +60,18 @@ func (c *call) applyEdits() error {
 		text = rest
 	}
 	return c.tell(changeToast(last), editorFields(text, progress(len(script.Pieces), script), "", true))
+}
+
+// changeIDs derives each statement's id from the form's and from its own text. So after a lost answer,
+// a statement that is sent again is not applied twice, wherever it then stands, and another is a new change.
+func changeIDs(form string, script statement.Script) []string {
+	ids, repeats := make([]string, len(script.Pieces)), make(map[string]int)
+	for i, piece := range script.Pieces {
+		text := statement.Redact(piece.SQL) // Anyone who sees the id could otherwise test guesses at a password.
+		repeats[text]++
+		ids[i] = lease.IDFor("editor", cmp.Or(form, uuid.NewString()), text, strconv.Itoa(repeats[text]))
+	}
+	return ids
 }
 
 func (c *call) keepEdits(text, done string, why *lockengine.Error) error {
@@ -117,12 +133,15 @@ func (c *call) submitOnTable(format string, maintenance bool) error {
 		return err
 	}
 	sql := fmt.Sprintf(format, t.SQL())
-	submitted, err := c.service.Changes.Submit(c.ctx, c.who, schemachange.Submission{ID: c.get("id"), SQL: sql, Maintenance: maintenance})
+	submitted, err := c.service.Changes.Submit(c.ctx, c.who, schemachange.Submission{ID: c.get("id"), SQL: sql, Maintenance: maintenance, TellWait: true})
 	if busy, ok := errors.AsType[*schemachange.BusyError](err); ok {
 		return c.open(busyDialog(busy, sql, nil))
 	}
 	if err != nil {
 		return err
+	}
+	if submitted.Status == change.Waiting {
+		return c.open(changeDialog(submitted))
 	}
 	return c.tell(changeToast(submitted))
 }
@@ -145,7 +164,7 @@ func (c *call) acceptOffer() error {
 	}
 	queued, err := c.service.Changes.Accept(c.ctx, c.who, c.get("id"), deadline)
 	if err != nil {
-		return c.tell(refusal("Not queued", c.explain(err)))
+		return c.refuse("Not queued", err)
 	}
 	return c.openQueued(queued)
 }
@@ -164,9 +183,9 @@ func (c *call) declineOffer() error {
 
 func (c *call) openQueued(queued change.Change) error {
 	if c.r.Form.Has("rest") {
-		return c.open(queuedDialog(queued), editorFields(c.get("rest"), "", "", true))
+		return c.open(changeDialog(queued), editorFields(c.get("rest"), "", "", true))
 	}
-	return c.open(queuedDialog(queued))
+	return c.open(changeDialog(queued))
 }
 
 func (c *call) followChange() error {
@@ -174,13 +193,48 @@ func (c *call) followChange() error {
 	if err != nil {
 		return err
 	}
-	return c.render(http.StatusOK, queuedContent(ch))
+	return c.render(http.StatusOK, changeDialog(ch))
+}
+
+// openChange shows how a change stands, or its offer if it has one.
+func (c *call) openChange() error {
+	ch, err := c.service.Changes.Show(c.ctx, c.who, c.get("id"))
+	if err != nil {
+		return err
+	}
+	if ch.Offer == nil || len(ch.Statements) == 0 {
+		return c.open(changeDialog(ch))
+	}
+	busy := &schemachange.BusyError{Offer: ch.Offer, Err: &lockengine.Error{Table: ch.Table, Reason: ch.Reason}}
+	statements := make([]string, len(ch.Statements))
+	for i, s := range ch.Statements {
+		statements[i] = s.SQL
+	}
+	return c.open(busyDialog(busy, strings.Join(statements, ";\n"), nil))
+}
+
+// whatNext says what becomes of a change that is left alone.
+func whatNext(status change.Status) string {
+	switch status {
+	case change.Waiting:
+		return "The table is busy. Unless you cancel the change, it runs if the table becomes free in the next seconds."
+	case change.Offered:
+		return "The table stayed busy, and nothing was changed. It runs only if you choose Run when free."
+	case change.Queued:
+		return "Unless you cancel the change, it runs when the table is free."
+	case change.Running:
+		return "It is too late to cancel it. You are told when it ends."
+	case change.Busy:
+		return "The table stayed busy, and nothing was changed."
+	default:
+		return ""
+	}
 }
 
 func (c *call) cancelChange() error {
 	cancelled, err := c.service.Changes.Cancel(c.ctx, c.who, c.get("id"))
 	if err != nil {
-		return c.tell(refusal("Not cancelled", c.explain(err)))
+		return c.refuse("Not cancelled", err)
 	}
 	return c.tell(changeToast(cancelled))
 }

@@ -38,7 +38,7 @@ func TestQueuedChangeIsApplied(t *testing.T) {
 	const queued, unsent = "ALTER TABLE sales ADD COLUMN note String;\n", "-- later\nALTER TABLE sales DROP COLUMN n"
 	b.fill("#sql", queued)
 	b.click("#preview")
-	b.see("#editor-result", "X "+sales, "It would wait", "nightly")
+	b.see("#editor-result", "X "+sales, "It would wait", "nightly", "Only the syntax, the permissions and the locks were checked")
 
 	b.apply("ALTER TABLE stock ADD COLUMN free UInt8;\n" + queued + unsent)
 	b.see("dialog", "Table is busy", sales, "held by job nightly, step load", "Loads that start later will wait", "It runs once", "This offer ends at")
@@ -138,6 +138,15 @@ func TestChangesOnAFreeTable(t *testing.T) {
 	b.apply("ALTER TABLE sales ADD COLUMN 'b")
 	b.see("#editor", "never closed")
 	b.lacks("#editor", "Applied 1 statement")
+
+	// After a lost answer, a statement that is sent again is not applied twice, and another is applied.
+	const increment = "ALTER TABLE sales UPDATE n = n + 1 WHERE 1"
+	b.value(`addEventListener("htmx:beforeSwap", e => (e.preventDefault(), e.stopPropagation(), window.lost = true), {capture: true, once: true}); ""`)
+	b.apply(increment)
+	b.until("window.lost")
+	b.apply("ALTER TABLE sales ADD COLUMN c UInt8; " + increment)
+	b.see("#editor-result", "Applied 2 statements")
+	assert.EqualValues(t, 3, w.Env.Count(t, "SELECT count() FROM sales WHERE n = 2 AND c = 0"))
 
 	b.click("button", "OPTIMIZE")
 	b.click("dialog button", "OPTIMIZE")

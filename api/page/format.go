@@ -62,17 +62,6 @@ func capital(word string) string {
 	return strings.ToUpper(word[:1]) + word[1:]
 }
 
-// plainStart does not match a table or an email address, whose case must be kept.
-var plainStart = regexp.MustCompile(`^[a-z]+[ ,]`)
-
-// sentence makes an error's message stand alone.
-func sentence(text string) string {
-	if plainStart.MatchString(text) {
-		text = capital(text)
-	}
-	return strings.TrimSuffix(strings.TrimSpace(text), ".") + "."
-}
-
 // joined puts a dot between those of the texts that are not empty.
 func joined(texts ...string) string {
 	var kept []string
@@ -97,7 +86,7 @@ type span struct {
 // spans finds the times in a message, so that they can be shown in the viewer's zone.
 func spans(text string) []span {
 	var all []span
-	done := 0
+	text, done := forPage(text), 0
 	for _, at := range utcTime.FindAllStringIndex(text, -1) {
 		if t, err := time.Parse(utcLayout, text[at[0]:at[1]]); err == nil {
 			all, done = append(all, span{text[done:at[0]], t}), at[1]
@@ -139,7 +128,7 @@ func lookOf(state string) look {
 		return look{bad, "alert"}
 	case "long-held", "long wait":
 		return look{warn, "clock"}
-	case "pending", "queued", "waiting":
+	case "pending", "queued", "waiting", "offered":
 		return look{warn, "pause"}
 	case "running":
 		return look{active, "play"}
@@ -171,6 +160,10 @@ type toast struct {
 	id                         string
 	tone                       tone
 	title, subject, text, link string
+	// way, if set, is how to go on, in place of the link to a job.
+	way wayOut
+	// follow, if set, is an address that answers with the toast as it is by then.
+	follow string
 }
 
 func refusal(title string, e *lockengine.Error) toast {
@@ -186,17 +179,6 @@ func paged[T any](items []T, page string, size int) ([]T, pager) {
 	from := (n - 1) * size
 	to := min(from+size, len(items))
 	return items[from:to], pager{from + 1, to, len(items), n}
-}
-
-// matches reports whether each word of the filter is in one of the texts, in any case.
-func matches(filter string, texts ...string) bool {
-	all := strings.ToLower(strings.Join(texts, "\n"))
-	for word := range strings.FieldsSeq(strings.ToLower(filter)) {
-		if !strings.Contains(all, word) {
-			return false
-		}
-	}
-	return true
 }
 
 // idOf makes an element's id out of any text.

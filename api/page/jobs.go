@@ -44,7 +44,7 @@ func (c *call) job() error {
 func (c *call) startLoad() error {
 	j, err := c.service.Jobs.Start(c.ctx, c.who, load.Start{ID: c.get("id"), Load: c.get("load")})
 	if err != nil {
-		return c.tell(refusal("Not started", c.explain(err)))
+		return c.refuse("Not started", err)
 	}
 	t := toast{tone: active, title: "Job started", subject: j.Name, link: jobLink(j.ID)}
 	if j.Reason != nil && j.Reason.Code != lockengine.Starting {
@@ -65,7 +65,7 @@ func (c *call) cancelJob() error {
 	j, err := c.service.Jobs.Cancel(c.ctx, c.who, c.get("id"))
 	switch {
 	case err != nil:
-		return c.tell(refusal("Not cancelled", c.explain(err)))
+		return c.refuse("Not cancelled", err)
 	case j.Status == job.Cancelled && j.Kind == job.KindChange:
 		return c.tell(toast{id: "change-" + j.ID, tone: plain, title: "Change cancelled", subject: j.Name})
 	case j.Status == job.Cancelled:
@@ -77,7 +77,7 @@ func (c *call) cancelJob() error {
 func (c *call) restartJob() error {
 	j, err := c.service.Jobs.Restart(c.ctx, c.who, c.get("job"), c.get("id"))
 	if err != nil {
-		return c.tell(refusal("Not started", c.explain(err)))
+		return c.refuse("Not started", err)
 	}
 	return c.redirect(jobLink(j.ID))
 }

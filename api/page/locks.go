@@ -9,6 +9,7 @@ import (
 
 	"github.com/tablelock/tablelock/internal/lease"
 	"github.com/tablelock/tablelock/internal/lease/admin"
+	"github.com/tablelock/tablelock/internal/model/search"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -38,10 +39,41 @@ type totals struct{ holders, waiters, stale, releasing, longHeld int }
 type row struct {
 	*admin.Holder
 	line []*admin.Waiter
+	// named is the resource that the row is shown under.
+	named lockengine.Resource
+	// forWaiters marks a row that the filter shows only for those in its line.
+	forWaiters bool
 }
 
-// boardFilter picks rows. A holder that matches brings all its waiters.
-type boardFilter struct{ text, state string }
+// boardFilter picks rows. A holder that matches brings all its waiters, and a waiter its holders.
+// table, if set, is the one whose page this is.
+type boardFilter struct{ text, state, table string }
+
+// named returns the resource that the viewer asked about, and otherwise the main one.
+func (f boardFilter) named(resources []lockengine.Resource) lockengine.Resource {
+	var best []lockengine.Resource
+	most := -1
+	for _, r := range resources {
+		if f.table != "" && r.Table != f.table {
+			continue
+		}
+		n := 2 * search.Count(f.text, r.String())
+		// The filter t1 means t1 rather than t10.
+		if text := strings.Join(search.Words(f.text), " "); n > 0 && strings.HasSuffix(strings.ToLower(strings.TrimSuffix(r.Table, "`")), strings.ToLower(text)) {
+			n++
+		}
+		if n > most {
+			best, most = nil, n
+		}
+		if n == most {
+			best = append(best, r)
+		}
+	}
+	if len(best) == 0 {
+		best = resources
+	}
+	return mainResource(best)
+}
 
 func (f boardFilter) hasText(l *lease.Lease) bool {
 	if f.text == "" {
@@ -51,7 +83,7 @@ func (f boardFilter) hasText(l *lease.Lease) bool {
 	for _, r := range l.Resources {
 		texts = append(texts, r.String())
 	}
-	return matches(f.text, texts...)
+	return search.Matches(f.text, texts...)
 }
 
 func (f boardFilter) hasState(h *admin.Holder) bool {
@@ -60,19 +92,32 @@ func (f boardFilter) hasState(h *admin.Holder) bool {
 
 func arrange(list admin.Listing, f boardFilter) board {
 	b := board{statementsError: list.StatementsError, totals: totals{holders: len(list.Holders), waiters: len(list.Waiters)}}
+	// wanted has the queue in which a waiter that matches waits, for each of its holders.
+	wanted := make(map[string]lockengine.QueueKey)
+	for _, w := range list.Waiters {
+		if f.text != "" && f.hasText(w.Lease) {
+			for _, id := range w.Behind {
+				wanted[id] = cmp.Or(wanted[id], w.At)
+			}
+		}
+	}
 	rowOf := make(map[string]int)
 	for i := range list.Holders {
 		h := &list.Holders[i]
 		b.totals.add(h)
-		if f.hasState(h) && f.hasText(h.Lease) {
-			rowOf[h.ID] = len(b.rows)
-			b.rows = append(b.rows, row{Holder: h})
+		r := row{Holder: h, named: f.named(h.Resources), forWaiters: !f.hasText(h.Lease)}
+		if !f.hasState(h) || r.forWaiters && wanted[h.ID] == "" {
+			continue
 		}
+		if at := slices.IndexFunc(h.Resources, func(held lockengine.Resource) bool { return held.Queue() == wanted[h.ID] }); r.forWaiters && at >= 0 {
+			r.named = h.Resources[at]
+		}
+		rowOf[h.ID], b.rows = len(b.rows), append(b.rows, r)
 	}
 	for i := range list.Waiters {
 		w, listed := &list.Waiters[i], false
 		for _, id := range w.Behind {
-			if at, ok := rowOf[id]; ok {
+			if at, ok := rowOf[id]; ok && (!b.rows[at].forWaiters || f.hasText(w.Lease)) {
 				b.rows[at].line, listed = append(b.rows[at].line, w), true
 			}
 		}
@@ -81,7 +126,7 @@ func arrange(list admin.Listing, f boardFilter) board {
 		}
 	}
 	slices.SortStableFunc(b.rows, func(a, b row) int {
-		return cmp.Or(cmp.Compare(a.urgency(), b.urgency()), cmp.Compare(mainResource(a.Resources).Queue(), mainResource(b.Resources).Queue()))
+		return cmp.Or(cmp.Compare(a.urgency(), b.urgency()), cmp.Compare(a.named.Queue(), b.named.Queue()))
 	})
 	return b
 }
@@ -113,7 +158,7 @@ func (r row) urgency() int {
 
 func (c *call) board(f admin.Filter) (board, error) {
 	list, err := c.service.Locks(c.ctx, c.who, f)
-	return arrange(list, boardFilter{text: strings.TrimSpace(c.get("q")), state: c.get("state")}), err
+	return arrange(list, boardFilter{text: c.filter("q"), state: c.get("state"), table: f.Table}), err
 }
 
 func (c *call) locks() error {
@@ -144,8 +189,18 @@ func (c *call) waiters() error {
 
 // isOpen reports whether a row shows its waiters. The address lists the rows that
 // the viewer has flipped, from open on a table's page or after Expand all, and else from closed.
-func (c *call) isOpen(id string) bool {
-	return slices.Contains(c.r.Form["flip"], id) != (c.get("expand") != "" || c.r.URL.Path == "/table")
+// A row that the filter shows for its waiters also starts open.
+func (c *call) isOpen(r row) bool {
+	return slices.Contains(c.r.Form["flip"], r.ID) != (c.get("expand") != "" || c.r.URL.Path == "/table" || r.forWaiters)
+}
+
+// withFirst returns the resources with one of them moved to the front.
+func withFirst(first lockengine.Resource, all []lockengine.Resource) []lockengine.Resource {
+	i := slices.Index(all, first)
+	if i < 0 {
+		return all
+	}
+	return slices.Concat(all[i:i+1], all[:i], all[i+1:])
 }
 
 // mainResource is the one that a row is named after: what the holder itself said that it writes.
@@ -173,9 +228,10 @@ func awaited(w *admin.Waiter) lockengine.Resource {
 	return mainResource(w.Resources)
 }
 
-// resourceList has a line for each lock, with the shared one that a part implies on its table.
-func resourceList(resources []lockengine.Resource) string {
-	const most = 25
+// resourceList has a line for each of the first locks, with the shared one that a part implies on its table.
+func resourceList(resources []lockengine.Resource) string { return resourceLines(resources, 25) }
+
+func resourceLines(resources []lockengine.Resource, most int) string {
 	var lines []string
 	for i, r := range resources {
 		if i == most {
@@ -228,6 +284,8 @@ func explainState(state string) string {
 // stateNote says, under a holder's badge, what will happen to it next.
 func stateNote(h *admin.Holder) string {
 	switch {
+	case h.Shown == admin.StateReleasing && slices.ContainsFunc(h.Waits, lease.Wait.IsFailing):
+		return "waits for " + waitNoun(h.Waits) + ", failing"
 	case h.Shown == admin.StateReleasing && len(h.Waits) > 0:
 		return "waits for " + waitNoun(h.Waits)
 	case h.Shown == admin.StateHeld && len(h.Waits) > 0:

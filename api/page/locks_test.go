@@ -2,6 +2,13 @@ package page_test
 
 import (
 	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"sync"
 	"testing"
 	"time"
 
@@ -92,10 +99,11 @@ func TestEachHolderShowsItsFactsAndState(t *testing.T) {
 	b.accessible()
 
 	b.fill("[name=q]", "REPORT")
-	b.see("#others", "no holder listed", "report")
-	b.lacks(".holders")
+	b.see(row(long), "nightly", "1 of 2 waiting", "2 report S "+sales)
+	b.lacks(row(crm) + ", #others")
+	b.lacks(".waiters", queued.Label)
 	b.fill("[name=q]", "no such thing")
-	b.see(".empty", "No lock matches", "8 holders and 2 waiters")
+	b.see(".empty", "No lock matches", "“no such thing”", "8 holders and 2 waiters")
 
 	b.fill("[name=q]", "")
 	b.click(row(crm) + " [data-label=Holder] a")
@@ -256,4 +264,31 @@ func TestPeopleSeeOnlyWhatTheyMayOpen(t *testing.T) {
 		editor.lacks("main", "secret-job")
 	}
 	editor.accessible()
+}
+
+func TestAClickHouseThatHangsIsReportedInPlainWords(t *testing.T) {
+	useBrowser(t)
+	env := teststack.New(t)
+	address, err := url.Parse(env.ClickHouseURL)
+	require.NoError(t, err)
+	var hang sync.RWMutex
+	relay := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: address.Scheme, Host: address.Host})
+	relay.ErrorLog = log.New(io.Discard, "", 0)
+	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		hang.RLock()
+		defer hang.RUnlock()
+		relay.ServeHTTP(w, r)
+	}))
+	t.Cleanup(front.Close)
+	address.Host = front.Listener.Addr().String()
+	env.ClickHouseURL = address.String()
+	w := &world{servertest.StartOn(t, env, calm()), t}
+	w.hold(job("load"), lockengine.Fact("sales"))
+	b := w.open(w.AdminToken, "/locks")
+
+	hang.Lock()
+	defer hang.Unlock()
+	b.click("#refresh")
+	b.see(".notice", "Statements are unknown", "no answer came in time")
+	b.plain()
 }

@@ -1,6 +1,7 @@
 package page
 
 import (
+	"net/http"
 	"slices"
 	"strings"
 
@@ -22,12 +23,20 @@ func (c *call) holder() (*lease.Lease, error) {
 	return l, err
 }
 
+// asShown returns a lease's resources, from the one that its row is shown under.
+func (c *call) asShown(l *lease.Lease) []lockengine.Resource {
+	if i := slices.IndexFunc(l.Resources, func(r lockengine.Resource) bool { return r.String() == c.get("resource") }); i >= 0 {
+		return withFirst(l.Resources[i], l.Resources)
+	}
+	return withFirst(mainResource(l.Resources), l.Resources)
+}
+
 func (c *call) askAbort() error {
 	l, err := c.holder()
 	if err != nil {
 		return err
 	}
-	return c.open(abortDialog(l))
+	return c.open(abortDialog(l, c.asShown(l)))
 }
 
 func (c *call) askRelease() error {
@@ -35,51 +44,63 @@ func (c *call) askRelease() error {
 	if err != nil {
 		return err
 	}
-	return c.open(releaseDialog(l))
+	return c.open(releaseDialog(l, c.asShown(l)))
 }
 
 func (c *call) abort() error {
 	result, err := c.service.Abort(c.ctx, c.who, c.get("lease"), c.get("reason"))
 	if err != nil {
-		return c.tell(refusal("Not aborted", c.explain(err)))
+		return c.refuse("Not aborted", err)
 	}
-	return c.tell(outcome(result, c.get("subject"), "Aborted and released", "Aborted, still releasing"))
+	return c.tell(c.outcome(admin.ActionAbort, result))
 }
 
 func (c *call) release() error {
 	result, err := c.service.ReleaseNow(c.ctx, c.who, c.get("lease"), c.get("reason"))
 	if err != nil {
-		return c.tell(refusal("Not released", c.explain(err)))
+		return c.refuse("Not released", err)
 	}
-	return c.tell(outcome(result, c.get("subject"), "Released", "Still releasing"))
+	return c.tell(c.outcome(admin.ActionRelease, result))
 }
 
-func outcome(result admin.Result, subject, released, releasing string) toast {
+// outcome is the toast for an abort or release. Until the locks have passed on, it keeps itself up to date.
+func (c *call) outcome(action string, result admin.Result) toast {
+	released, releasing := "Released", "Still releasing"
+	if action == admin.ActionAbort {
+		released, releasing = "Aborted and released", "Aborted, still releasing"
+	}
 	if result.Outcome == admin.Released {
-		return toast{tone: good, title: released, subject: subject, text: "Its locks have passed on."}
+		return toast{tone: good, title: released, subject: c.get("subject"), text: "Its locks have passed on."}
 	}
 	lines := []string{"The lock passes on when ClickHouse is quiet for it. Its row shows what remains."}
 	for _, w := range result.Remaining[:min(3, len(result.Remaining))] {
 		lines = append(lines, sentence(w.Message))
 	}
-	return toast{tone: warn, title: releasing, subject: subject, text: strings.Join(lines, "\n")}
+	return toast{
+		tone: warn, title: releasing, subject: c.get("subject"), text: strings.Join(lines, "\n"),
+		follow: link("/locks/outcome", "action", action, "lease", c.get("lease"), "subject", c.get("subject")),
+	}
 }
 
-func (c *call) askKill() error {
-	l, err := c.holder()
+func (c *call) followOutcome() error {
+	l, err := c.service.Lease(c.ctx, c.who, c.get("lease"))
 	if err != nil {
 		return err
 	}
-	i := slices.IndexFunc(l.Waits, func(w lease.Wait) bool { return w.Mutation == c.get("mutation") && w.Table == c.get("table") })
-	if i < 0 {
-		return lockengine.Errorf(lockengine.NotFound, "the holder no longer waits for that mutation")
+	return c.render(http.StatusOK, c.outcome(c.get("action"), admin.ResultOf(l)).html())
+}
+
+func (c *call) askKill() error {
+	l, mutation, err := c.service.Killable(c.ctx, c.who, c.get("lease"), c.get("table"), c.get("mutation"))
+	if err != nil {
+		return err
 	}
-	return c.open(killDialog(l, l.Waits[i]))
+	return c.open(killDialog(l, mutation))
 }
 
 func (c *call) kill() error {
 	if err := c.service.KillMutation(c.ctx, c.who, c.get("lease"), c.get("table"), c.get("mutation"), c.get("reason")); err != nil {
-		return c.tell(refusal("Mutation not killed", c.explain(err)))
+		return c.refuse("Mutation not killed", err)
 	}
 	return c.tell(toast{tone: good, title: "Mutation killed", subject: joined(c.get("mutation"), c.get("table")), text: "It may be partly applied. Check the table."})
 }
@@ -93,7 +114,7 @@ func (c *call) askGone() error {
 
 func (c *call) declareGone() error {
 	if err := c.service.DeclareGone(c.ctx, c.who, c.get("replica"), c.get("reason")); err != nil {
-		return c.tell(refusal("Replica not declared gone", c.explain(err)))
+		return c.refuse("Replica not declared gone", err)
 	}
 	return c.tell(toast{tone: good, title: "Replica declared gone", subject: c.get("replica"), text: "No release waits for it until it answers again."})
 }

@@ -45,12 +45,13 @@ func TestAbort(t *testing.T) {
 	b.toast("Aborted and released", "nightly")
 	b.gone(row(id) + ", dialog[open]")
 	assert.Equal(t, lease.Aborted, w.lease(id).Outcome)
+	b.see("#holders :focus")
 
 	b.click(row(ended)+" button", "Abort")
 	b.see("dialog", "quick")
 	w.release(ended)
 	b.click("dialog button", "Abort holder & release")
-	b.toast("Not aborted", "already been released")
+	b.toast("Not aborted", "Job quick on", "already been released")
 
 	b.click(row(demoted)+" button", "Abort")
 	b.see("dialog", "safe")
@@ -64,7 +65,7 @@ func TestAbort(t *testing.T) {
 	b.see("#steps", "Aborted by ops@example.com · stuck <since> noon")
 	admin := w.open(w.AdminToken, "/audit")
 	admin.see("tr", "ops@example.com via page Abort job nightly", id, "stuck <since> noon Released")
-	admin.see("tr", "Abort", demoted, "Forbidden")
+	admin.see("tr", "Abort job safe on "+w.Env.Database+".orders Lease "+demoted, "Forbidden")
 	admin.accessible()
 	admin.fill("[name=q]", "noon")
 	admin.gone("tr", demoted)
@@ -81,7 +82,7 @@ func TestAbortThatLeavesItReleasing(t *testing.T) {
 	b.click(row(id)+" button", "Abort")
 	// The outcome is told even if the dialog is closed before it is known.
 	b.act(find("dialog button", "Abort holder & release"), "e.click(), e.closest('dialog').close()")
-	b.toast("Aborted, still releasing", "deaf")
+	b.see(".toast", "Aborted, still releasing", "deaf")
 	b.see(row(id), "Releasing waits for its process to stop")
 	b.lacks(row(id) + " .buttons button")
 
@@ -90,7 +91,16 @@ func TestAbortThatLeavesItReleasing(t *testing.T) {
 	_, err := w.Service.Abort(t.Context(), w.Admin, beaten, "")
 	require.NoError(t, err)
 	b.click("dialog button", "Abort holder & release")
-	b.toast("Not aborted", "already Releasing")
+	b.toast("Not aborted", "already Releasing.")
+
+	// Neither the toast nor the audit log goes on saying so once the lock has passed on.
+	audit := w.open(w.AdminToken, "/audit?outcome=still_releasing")
+	audit.see("tr", "job deaf", "Still releasing")
+	w.release(id)
+	b.toast("Aborted and released", "deaf")
+	audit.fill("[name=outcome]", "released")
+	audit.gone("tr", "job other")
+	audit.see("tr", "job deaf", "Released")
 
 	// A stale holder's mutation outlives Release now, until a person kills it.
 	table := w.table("orders")
@@ -101,7 +111,7 @@ func TestAbortThatLeavesItReleasing(t *testing.T) {
 	b.click(row(stale)+" button", "Release now")
 	b.click("dialog button", "Release now")
 	b.toast("Still releasing", "dead")
-	b.see(row(stale), "Releasing waits for 1 mutation", "parts to do: 1", "UPDATE n = throwIf", "Failing:", "cannot rewrite")
+	b.see(row(stale), "Releasing waits for 1 mutation, failing", "parts to do: 1", "UPDATE n = throwIf", "Failing:", "cannot rewrite")
 	b.tip(row(stale)+" .badge", "passes on as soon as")
 	b.accessible()
 	b.click(row(stale)+" button", "Kill mutation")

@@ -33,7 +33,8 @@ type site struct {
 func New(serving context.Context, o *service.Service, log *zap.Logger) http.Handler {
 	s := &site{service: o, log: log, serving: serving, checking: make(chan struct{}, 2)}
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /static/", serveStatic)
+	mux.HandleFunc("GET /static/{version}/{name...}", serveStatic)
+	mux.Handle("GET /static/", http.NotFoundHandler())
 	for pattern, h := range map[string]handler{
 		"GET /sign-in":          (*call).signInForm,
 		"POST /sign-in":         (*call).signInByToken,
@@ -53,6 +54,7 @@ func New(serving context.Context, o *service.Service, log *zap.Logger) http.Hand
 		"GET /locks/waiters":  (*call).waiters,
 		"GET /locks/abort":    (*call).askAbort,
 		"POST /locks/abort":   (*call).abort,
+		"GET /locks/outcome":  (*call).followOutcome,
 		"GET /locks/release":  (*call).askRelease,
 		"POST /locks/release": (*call).release,
 		"GET /locks/kill":     (*call).askKill,
@@ -70,6 +72,7 @@ func New(serving context.Context, o *service.Service, log *zap.Logger) http.Hand
 		"POST /table/optimize": (*call).optimize,
 
 		"GET /change":          (*call).followChange,
+		"GET /change/open":     (*call).openChange,
 		"POST /change/accept":  (*call).acceptOffer,
 		"POST /change/decline": (*call).declineOffer,
 		"POST /change/cancel":  (*call).cancelChange,

@@ -1,6 +1,7 @@
 package page
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -42,17 +43,45 @@ func (c *call) setCookie(name, value string, life time.Duration) {
 	})
 }
 
+// wayOut is what a person does when a tab's sign-in is of no more use.
+type wayOut string
+
+const (
+	signInAgain wayOut = "sign-in"
+	reload      wayOut = "reload"
+)
+
+// signInError is the refusal of a request from a tab that was opened under another sign-in.
+type signInError struct {
+	way   wayOut
+	cause *lockengine.Error
+}
+
+func (e *signInError) Error() string { return e.cause.Message }
+func (e *signInError) Unwrap() error { return e.cause }
+
+// shownAs returns whom the tab's header names. Tabs share one cookie, so that need not be who is signed in.
+func (c *call) shownAs() string {
+	email, _ := url.QueryUnescape(c.r.Header.Get("Tablelock-Person")) // The script encodes it.
+	return cmp.Or(email, c.r.URL.Query().Get("as"))
+}
+
 func signedIn(next handler) handler {
 	return func(c *call) (err error) {
 		c.who, err = c.service.Directory.SignedIn(c.ctx, c.cookie(sessionCookie))
-		switch {
+		ended := errors.Is(err, lockengine.Unauthenticated) || errors.Is(err, lockengine.Forbidden)
+		switch shown := c.shownAs(); {
+		case err == nil && shown != "" && shown != c.who.Email:
+			return &signInError{reload, lockengine.Errorf(lockengine.Conflict,
+				"this tab was opened as %.254s, but the browser has since signed in as %s. Nothing was done. Reload to go on as %[2]s", shown, c.who.Email)}
 		case err == nil:
 			return next(c)
-		case !errors.Is(err, lockengine.Unauthenticated):
+		case !ended:
 			return err
 		case c.byScript():
 			// Leaving the page would lose what is in its editor.
-			return lockengine.Errorf(lockengine.Unauthenticated, "your sign-in has ended. Reload the page, or sign in from another tab to keep what you typed")
+			return &signInError{signInAgain, lockengine.Errorf(lockengine.Unauthenticated,
+				"your sign-in has ended, and nothing was done. Sign in opens a new tab, so that what you typed here is kept")}
 		}
 		return c.redirect(link("/sign-in", "next", strings.TrimSuffix(c.r.URL.RequestURI(), "/")))
 	}

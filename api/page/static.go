@@ -6,7 +6,6 @@ import (
 	"encoding/hex"
 	"io/fs"
 	"net/http"
-	"strings"
 	"sync"
 )
 
@@ -24,16 +23,18 @@ var staticVersion = sync.OnceValue(func() string {
 	return hex.EncodeToString(sum.Sum(nil)[:6])
 })
 
-func asset(name string) string { return "/static/" + name + "?v=" + staticVersion() }
+// asset has the version in its path, where a script's relative imports inherit it.
+func asset(name string) string { return "/static/" + staticVersion() + "/" + name }
 
 func serveStatic(w http.ResponseWriter, r *http.Request) {
-	if strings.HasSuffix(r.URL.Path, "/") {
+	name := "static/" + r.PathValue("name")
+	if file, err := fs.Stat(static, name); err != nil || file.IsDir() {
 		http.NotFound(w, r)
 		return
 	}
 	// During an upgrade, a page from one version may ask a server of another.
-	if r.URL.Query().Get("v") == staticVersion() {
+	if r.PathValue("version") == staticVersion() {
 		w.Header().Set("Cache-Control", "public, max-age=31536000, immutable")
 	}
-	http.FileServerFS(static).ServeHTTP(w, r)
+	http.ServeFileFS(w, r, static, name)
 }

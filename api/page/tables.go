@@ -3,11 +3,16 @@ package page
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/tablelock/tablelock/internal/joblog"
+	"github.com/tablelock/tablelock/internal/lease"
 	"github.com/tablelock/tablelock/internal/lease/admin"
 	"github.com/tablelock/tablelock/internal/model/access"
+	"github.com/tablelock/tablelock/internal/model/change"
 	"github.com/tablelock/tablelock/internal/model/job"
+	"github.com/tablelock/tablelock/internal/model/search"
+	"github.com/tablelock/tablelock/internal/schemachange"
 	"github.com/tablelock/tablelock/internal/service"
 )
 
@@ -22,7 +27,7 @@ func (c *call) tables() error {
 		return err
 	}
 	tables = slices.DeleteFunc(tables, func(t service.Table) bool {
-		return !matches(c.get("q"), t.String(), t.Engine, t.Area, t.Workflow) || c.get("busy") != "" && t.Use == service.Use{}
+		return !search.Matches(c.get("q"), t.String(), t.Engine, t.Area, t.Workflow) || c.get("busy") != "" && t.Use == service.Use{}
 	})
 	tables, p := paged(tables, c.get("page"), tablesPerPage)
 	return c.show(view{"Tables", "Tables", true}, c.tablesView(tables, p))
@@ -35,6 +40,10 @@ type tablePage struct {
 	board *board
 	loads []job.Load
 	jobs  joblog.Page
+	// mine are the viewer's changes that may still run, or were just turned away.
+	mine []change.Change
+	// failing are the viewer's changes that keep the table locked, unless the board shows them.
+	failing []*lease.Lease
 }
 
 func (c *call) table() (err error) {
@@ -43,6 +52,9 @@ func (c *call) table() (err error) {
 		return err
 	}
 	name := t.String()
+	if t.Unlockable != "" {
+		return c.show(view{"Tables", name, true}, c.tableView(t))
+	}
 	if c.who.Can(access.LocksView) {
 		b, err := c.board(admin.Filter{Table: name})
 		if err != nil {
@@ -50,14 +62,27 @@ func (c *call) table() (err error) {
 		}
 		b.rows, b.pager = paged(b.rows, c.get("page"), holdersPerPage)
 		t.board = &b
+	} else if t.failing, err = c.service.FailingChanges(c.ctx, c.who, t.Table); err != nil {
+		return err
 	}
-	var loadsErr, jobsErr error
+	var loadsErr, jobsErr, changesErr error
+	if t.CanEdit {
+		t.mine, changesErr = c.openChanges(name)
+	}
 	t.loads, loadsErr = c.service.Loads.List(c.ctx, c.who, name)
 	t.jobs, jobsErr = c.service.Jobs.List(c.ctx, c.who, joblog.Filter{Table: name, Limit: jobsOfTable})
-	if err := cmp.Or(loadsErr, jobsErr); err != nil {
+	if err := cmp.Or(loadsErr, jobsErr, changesErr); err != nil {
 		return err
 	}
 	return c.show(view{"Tables", name, true}, c.tableView(t))
+}
+
+// openChanges also returns those that found the table busy a moment ago, whose dialog may have been closed.
+func (c *call) openChanges(table string) ([]change.Change, error) {
+	recent, err := c.service.Changes.List(c.ctx, c.who, schemachange.Filter{Table: table, Mine: true})
+	return slices.DeleteFunc(recent.Changes, func(ch change.Change) bool {
+		return ch.Status.Ended() && (ch.Status != change.Busy || time.Since(ch.EndedAt) > time.Minute)
+	}), err
 }
 
 func stateOf(u service.Use) string {

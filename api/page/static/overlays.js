@@ -1,152 +1,117 @@
-// What lies over the view: the dialog, toasts and tooltips.
+// Runs the page's buttons and forms, whose answers are a dialog, a toast or a part of the view.
 
-import { exact, localize, localizeText } from "./times.js";
+import { all, byId, closest, personHeader, targetOf } from "./document.js";
+import { restoreFocus } from "./focus.js";
+import { localize } from "./times.js";
+import { runTips } from "./tips.js";
+import { changed, noAnswer, placeToasts, runToasts, showLastToast } from "./toasts.js";
 
-const dialog = document.getElementById("dialog");
-const toasts = document.getElementById("toasts");
-const tip = document.getElementById("tip");
-const changed = () => document.dispatchEvent(new Event("tablelock:changed"));
+const dialog = /** @type {HTMLDialogElement} */ (byId("dialog"));
+const content = byId("dialog-content");
+// After this long, a request may be a change that waits, which the view then lists.
+const slowRequest = 1500;
 
 function runActions() {
+  document.addEventListener("htmx:configRequest", ({ detail }) => Object.assign(detail.headers, personHeader));
   // Every answer of ours says where it goes. Any other is a proxy's.
   document.addEventListener("htmx:beforeSwap", ({ detail }) => {
     detail.shouldSwap = detail.xhr.getResponseHeader("HX-Retarget") !== null;
     if (!detail.shouldSwap) noAnswer();
   });
-  document.addEventListener("htmx:sendError", noAnswer);
-  document.addEventListener("htmx:beforeSend", ({ detail: { elt, xhr } }) => {
+  document.addEventListener("htmx:sendError", async (event) => (await forgetChangedFile(targetOf(event))) || noAnswer());
+  document.addEventListener("htmx:beforeSend", ({ detail: { elt, xhr, requestConfig } }) => {
     for (const old of elt.closest("form")?.querySelectorAll(".form-error, #editor-result") ?? []) old.replaceChildren();
+    if (elt.matches(".upload")) byId("report").replaceChildren();
     xhr.addEventListener("readystatechange", () => xhr.readyState === xhr.DONE && !elt.isConnected && rejoin(elt, xhr));
+    if (requestConfig.verb === "post") setTimeout(() => xhr.readyState === xhr.DONE || changed(), slowRequest);
   });
   // A button is disabled while its request runs, which takes the focus from it.
-  document.addEventListener("htmx:afterRequest", ({ target }) => {
-    if (document.activeElement === document.body && target.matches("form")) target.querySelector("button[type=submit]")?.focus({ preventScroll: true });
+  document.addEventListener("htmx:afterRequest", (event) => {
+    if (document.activeElement === document.body && targetOf(event).matches("form")) all(targetOf(event), "button[type=submit]")[0]?.focus({ preventScroll: true });
   });
   document.addEventListener("htmx:afterSwap", ({ target, detail }) => {
     localize(document);
-    if (target === dialog) openDialog();
-    if (target === toasts) {
-      if (dialog.contains(detail.requestConfig.elt)) dialog.close();
-      showToast(toasts.lastElementChild);
+    if (target === content) openDialog();
+    if (target === byId("toasts")) {
+      // After a failure the dialog stays, with what was typed in it.
+      if (content.contains(detail.requestConfig.elt) && detail.xhr.status < 400) closeDialog();
+      showLastToast();
     }
     if (detail.requestConfig?.verb === "post") changed();
   });
 }
 
-// htmx drops the answer to an element that has left the document, as the form of a
-// closed dialog has. An abort's outcome must still be told, so it returns, unseen, for that moment.
+/**
+ * forgetChangedFile reports whether a form was not sent because its file changed after it was chosen, and asks for it again.
+ * @param {HTMLElement} form
+ */
+async function forgetChangedFile(form) {
+  const input = form.querySelector("input[type=file]");
+  if (!(input instanceof HTMLInputElement)) return false;
+  try {
+    await input.files?.[0].arrayBuffer();
+    return false;
+  } catch {
+    input.value = "";
+    byId("report").replaceChildren(/** @type {HTMLTemplateElement} */ (byId("file-changed")).content.cloneNode(true));
+    input.focus();
+    return true;
+  }
+}
+
+/**
+ * htmx drops the answer to an element that has left the document, as the form of a
+ * closed dialog has. An abort's outcome must still be told, so it returns, unseen, for that moment.
+ * @param {HTMLElement} elt
+ * @param {XMLHttpRequest} xhr
+ */
 function rejoin(elt, xhr) {
   elt.hidden = true;
   document.body.append(elt);
   xhr.addEventListener("loadend", () => elt.remove());
 }
 
-function noAnswer() {
-  toasts.append(document.getElementById("no-answer").content.cloneNode(true));
-  showToast(toasts.lastElementChild);
-}
-
 function openDialog() {
   if (!dialog.open) dialog.showModal();
-  dialog.querySelector("[autofocus]")?.focus();
-  dialog.querySelector("[data-select]")?.select();
+  placeToasts(dialog);
+  all(content, "[autofocus]")[0]?.focus({ preventScroll: true });
+  /** @type {HTMLInputElement | null} */ (content.querySelector("[data-select]"))?.select();
+  // The browser has scrolled to the field with the focus, past what the dialog is about.
+  content.querySelector("header + .stack")?.scrollTo(0, 0);
+}
+
+// closeDialog also drops a new token's secret.
+function closeDialog() {
+  dialog.close();
+  content.replaceChildren();
+  placeToasts(document.body);
+  restoreFocus(true);
 }
 
 function runDialog() {
-  dialog.addEventListener("click", ({ target }) => target.closest("[data-close]") && dialog.close());
-  // This also drops a new token's secret. The event is queued, so another dialog may have opened.
-  dialog.addEventListener("close", () => dialog.open || dialog.replaceChildren());
+  dialog.addEventListener("click", (event) => closest(event, "[data-close]") && closeDialog());
+  // The event is queued, so another dialog may have opened.
+  dialog.addEventListener("close", () => dialog.open || closeDialog());
   // A browser submits on keypress, which can arrive even when keydown was prevented.
-  for (const type of ["keydown", "keypress"]) dialog.addEventListener(type, refuseEnter);
+  dialog.addEventListener("keydown", refuseEnter);
+  dialog.addEventListener("keypress", refuseEnter);
 }
 
-// Enter confirms nothing, so that a key meant for something else cannot. A click or Space does.
+/**
+ * Enter confirms nothing, so that a key meant for something else cannot. A click or Space does.
+ * @param {KeyboardEvent} event
+ */
 function refuseEnter(event) {
-  if (event.key !== "Enter" || !event.target.matches("[data-confirm] :is(input, select, button[type=submit])")) return;
+  if (event.key !== "Enter" || !targetOf(event).matches("[data-confirm] :is(input, select, button[type=submit])")) return;
   event.preventDefault();
   const hint = dialog.querySelector(".enter-hint");
   if (hint) hint.textContent = "Enter does not confirm. Click the button, or press Space on it.";
 }
 
-const mostToasts = 4;
-const toastLife = 12000;
-
-function showToast(toast) {
-  for (const other of [...toasts.children]) {
-    if (other !== toast && toast.dataset.toast && other.dataset.toast === toast.dataset.toast) other.remove();
-  }
-  // What went wrong stays until it is dismissed, or pushed out by worse.
-  const passing = ":not(.bad, .warn)";
-  while (toasts.children.length > mostToasts) (toasts.querySelector(`.toast${passing}:not(:last-child)`) ?? toasts.firstElementChild).remove();
-  const expire = () => (toast.matches(":hover, :focus-within") ? setTimeout(expire, 1000) : toast.remove());
-  if (toast.matches(passing)) setTimeout(expire, toastLife);
-  // Showing it again lifts it above a dialog that opened since.
-  if (dialog.open) {
-    toasts.hidePopover();
-    toasts.showPopover();
-  }
-}
-
-// followEndings resumes where this tab's last page left off, so an ending between two pages is not lost.
-function followEndings(person) {
-  const key = `tablelock.seen.${person}`;
-  let stream, retry;
-  const connect = () => {
-    stream?.close();
-    clearTimeout(retry);
-    // A browser opens only six connections to a host, so hidden tabs give theirs up.
-    if (document.hidden) return;
-    stream = new EventSource(`/events?after=${sessionStorage.getItem(key) ?? ""}`);
-    stream.onmessage = ({ lastEventId, data }) => {
-      sessionStorage.setItem(key, lastEventId);
-      if (!data) return;
-      toasts.insertAdjacentHTML("beforeend", data);
-      localize(toasts);
-      showToast(toasts.lastElementChild);
-      changed();
-    };
-    stream.onerror = () => {
-      stream.close();
-      retry = setTimeout(connect, 2000);
-    };
-  };
-  document.addEventListener("visibilitychange", connect);
-  connect();
-}
-
-let tipped;
-
-function showTip(el) {
-  if (el === tipped) return;
-  tipped?.removeAttribute("aria-describedby");
-  tipped = el;
-  tip.hidePopover();
-  if (!el) return;
-  const at = el.dataset.at ?? el.dateTime;
-  tip.textContent = [localizeText(el.dataset.tip ?? ""), at && exact(new Date(at))].filter(Boolean).join(" ");
-  el.setAttribute("aria-describedby", "tip");
-  tip.showPopover();
-  const box = el.getBoundingClientRect();
-  const fitsBelow = box.bottom + tip.offsetHeight + 12 < innerHeight;
-  tip.style.top = `${fitsBelow ? box.bottom + 6 : Math.max(0, box.top - tip.offsetHeight - 6)}px`;
-  tip.style.left = `${Math.max(8, Math.min(box.left, innerWidth - tip.offsetWidth - 8))}px`;
-}
-
-function runTips() {
-  for (const type of ["pointerover", "focusin"]) {
-    document.addEventListener(type, ({ target }) => target === tip || showTip(target.closest("[data-tip], time")));
-  }
-  document.addEventListener("focusout", () => showTip(null));
-  document.addEventListener("keydown", ({ key }) => key === "Escape" && showTip(null));
-  document.addEventListener("wheel", () => showTip(null), { passive: true });
-}
-
+// The sign-in page has no frame.
 if (dialog) {
-  toasts.showPopover();
-  toasts.addEventListener("click", ({ target }) => target.closest("[data-dismiss]")?.closest(".toast").remove());
+  runToasts();
   runActions();
   runDialog();
   runTips();
-  const person = document.querySelector("[data-person]")?.dataset.person;
-  if (person) followEndings(person);
 }
