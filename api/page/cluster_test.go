@@ -39,7 +39,7 @@ func TestKillMutationAndDeclareGoneOnReplicas(t *testing.T) {
 	b.plain()
 	b.screenshot()
 	b.click(row(id)+" button", "Declare gone")
-	b.see("dialog", env.Second.ClickHouseNativeAddr, "may still be writing")
+	b.see("#dialog-content", env.Second.ClickHouseNativeAddr, "may still be writing")
 	b.click("dialog button", "Declare gone")
 	b.toast("Replica declared gone")
 	b.gone(row(id))

@@ -133,7 +133,7 @@ func TestRefreshKeepsFilterRowsFocusAndDialog(t *testing.T) {
 	b.see(row(first)+" button:focus", "Abort")
 
 	b.press(" ")
-	b.see("dialog", "Abort this holder?", "sales-load")
+	b.see("#dialog-content", "Abort this holder?", "sales-load")
 	b.press("half typed")
 	w.ask(job("second-waiter"), lockengine.Fact("sales"))
 	b.see(row(first)+" .waiters", "first-waiter", "second-waiter")
@@ -212,7 +212,7 @@ func TestOutagesOfClickHouse(t *testing.T) {
 	b := w.open(w.AdminToken, "/locks")
 	b.see(row(ending), "Releasing", "does not answer")
 	b.click(row(ending)+" button", "Declare gone")
-	b.see("dialog", "may still be writing")
+	b.see("#dialog-content", "may still be writing")
 	b.click("dialog button", "Declare gone")
 	b.toast("Replica declared gone")
 	b.gone(row(ending))

@@ -36,7 +36,7 @@ func TestAbort(t *testing.T) {
 	b := w.open(w.Token(t, "ops@example.com", access.LocksManage), "/locks")
 
 	b.click(row(id)+" button", "Abort")
-	b.see("dialog", "nightly · load", ".sales", "partly applied")
+	b.see("#dialog-content", "nightly · load", ".sales", "partly applied")
 	b.enterDoesNothing()
 	b.accessible()
 	b.fill("dialog [name=reason]", "stuck <since> noon")
@@ -48,13 +48,13 @@ func TestAbort(t *testing.T) {
 	b.see("#holders :focus")
 
 	b.click(row(ended)+" button", "Abort")
-	b.see("dialog", "quick")
+	b.see("#dialog-content", "quick")
 	w.release(ended)
 	b.click("dialog button", "Abort holder & release")
 	b.toast("Not aborted", "Job quick on", "already been released")
 
 	b.click(row(demoted)+" button", "Abort")
-	b.see("dialog", "safe")
+	b.see("#dialog-content", "safe")
 	_, err := w.Service.Directory.SetRoles(t.Context(), w.Admin, "ops@example.com", []string{"observability-viewer"})
 	require.NoError(t, err)
 	b.click("dialog button", "Abort holder & release")
@@ -87,7 +87,7 @@ func TestAbortThatLeavesItReleasing(t *testing.T) {
 	b.lacks(row(id) + " .buttons button")
 
 	b.click(row(beaten)+" button", "Abort")
-	b.see("dialog", "other")
+	b.see("#dialog-content", "other")
 	_, err := w.Service.Abort(t.Context(), w.Admin, beaten, "")
 	require.NoError(t, err)
 	b.click("dialog button", "Abort holder & release")
@@ -115,7 +115,7 @@ func TestAbortThatLeavesItReleasing(t *testing.T) {
 	b.tip(row(stale)+" .badge", "passes on as soon as")
 	b.accessible()
 	b.click(row(stale)+" button", "Kill mutation")
-	b.see("dialog", table, "stays partly applied")
+	b.see("#dialog-content", table, "stays partly applied")
 	b.enterDoesNothing()
 	b.click("dialog button", "Kill mutation")
 	b.toast("Mutation killed")

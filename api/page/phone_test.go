@@ -28,7 +28,7 @@ func TestLargeHoldersAndLongNamesOnAPhone(t *testing.T) {
 	b.gone("#tip")
 
 	b.click(row(ended)+" button", "Abort")
-	b.see("dialog", "quick")
+	b.see("#dialog-content", "quick")
 	w.release(ended)
 	b.click("dialog button", "Abort holder & release")
 	b.see(".toast", "Not aborted", long)
@@ -42,7 +42,7 @@ func TestLargeHoldersAndLongNamesOnAPhone(t *testing.T) {
 	b.fill("[name=q]", "model_33")
 	b.see(row(wide)+" .lead a", ".model_33")
 	b.click(row(wide)+" button", "Abort")
-	b.see("dialog", "Locks X "+w.Env.Database+".model_33", "and 37 more")
+	b.see("#dialog-content", "Locks X "+w.Env.Database+".model_33", "and 37 more")
 	b.screenshot()
 	b.mouse(".toast [data-dismiss]")
 	b.gone(".toast")

@@ -20,7 +20,7 @@ func TestATruncateThatWaitsIsShownAndCanBeWithdrawn(t *testing.T) {
 
 	b.click("button", "Truncate")
 	b.act(find("dialog button", "Truncate"), "e.click(), e.closest('dialog').querySelector('[data-close]').click()")
-	b.see("dialog", "Change waiting", "held by job nightly", "Unless you cancel the change, it runs", "Cancel the change")
+	b.see("#dialog-content", "Change waiting", "held by job nightly", "Unless you cancel the change, it runs", "Cancel the change")
 	b.accessible()
 	b.click("dialog button", "Close")
 	b.see("#mine", "TRUNCATE TABLE "+sales, "Waiting")
@@ -36,11 +36,11 @@ func TestATruncateThatWaitsIsShownAndCanBeWithdrawn(t *testing.T) {
 	// The first wait ends while its dialog is open.
 	b.click("button", "Truncate")
 	b.click("dialog button", "Truncate")
-	b.see("dialog", "Change waiting")
+	b.see("#dialog-content", "Change waiting")
 	w.sql(`UPDATE tablelock.changes SET status = 'offered', offer_expires_at = now() + interval '1 hour' WHERE status = 'waiting'`)
-	b.see("dialog", "Change offered", "nothing was changed")
+	b.see("#dialog-content", "Change offered", "nothing was changed")
 	b.click("dialog button", "Run when free…")
-	b.see("dialog", "Table is busy", "TRUNCATE TABLE")
+	b.see("#dialog-content", "Table is busy", "TRUNCATE TABLE")
 	b.click("dialog button", "Cancel")
 	b.toast("Change not queued")
 
@@ -58,7 +58,7 @@ func (w *world) failAChange(table string) {
 	b.see("#editor-result, .toast", "partly applied", "Cannot parse string 'abc'", "stays locked", "submitter, or someone with locks:manage, can use Kill mutation.")
 	b.apply("ALTER TABLE " + table + " MODIFY COLUMN note String")
 	b.click("dialog button", "Run when free")
-	b.see("dialog", "Change queued", "is failing; the lock stays until that succeeds, or its submitter")
+	b.see("#dialog-content", "Change queued", "is failing; the lock stays until that succeeds, or its submitter")
 	b.plain()
 	b.click("dialog button", "Close")
 	b.see("#mine", "is partly applied", "Failing: Code: 6", "Queued")
