@@ -69,35 +69,6 @@ func (b *bench) grantsWith(ctx context.Context, n int, meanwhile func() error) (
 	return between(b.jobs.take(table)), b.settled(ctx, 0)
 }
 
-// wideRequest times one request for many tables, as a large dbt selection makes.
-// wideRequest times one request for many tables, such as a long migration's.
-func (b *bench) wideRequest(ctx context.Context) error {
-	var all lockengine.Request
-	for range b.wide {
-		all.Locks = append(all.Locks, lockengine.Fact(b.name()).Locks...)
-	}
-	var perTable []float64
-	for _, c := range []struct {
-		tables int
-		are    string
-	}{{b.wide, "new"}, {b.wide / 10, "known"}, {b.wide, "known"}} {
-		began := time.Now()
-		err := b.locks.Hold(ctx, holder.Request{Request: lockengine.Request{Locks: all.Locks[:c.tables]}}, nil, func(context.Context, *holder.Holding) error {
-			took := b.latency(fmt.Sprintf("acquiring %d %s tables at once", c.tables, c.are), samples{time.Since(began)})
-			perTable = append(perTable, took/float64(c.tables))
-			return nil
-		})
-		if err == nil {
-			err = b.settled(ctx, 0)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	b.atMost("cost per table, a request for many / for a tenth as many", perTable[2]/perTable[1], 1.5)
-	return nil
-}
-
 func (b *bench) manyTables(ctx context.Context) error {
 	tables := make([]string, b.tables)
 	for i := range tables {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -45,6 +44,7 @@ type bench struct {
 	// plain is a connection that takes no lock.
 	plain     driver.Conn
 	serverPID int
+	serverURL string
 	jobs      jobs
 	names     atomic.Int64
 	stops     []func()
@@ -141,7 +141,7 @@ func (b *bench) startServer(ctx context.Context, profile string) error {
 	}
 	b.serverPID = cmd.Process.Pid
 	b.stops = append(b.stops, func() { _ = errors.Join(stdin.Close(), cmd.Wait()) })
-	if _, err := bufio.NewReader(stdout).ReadString('\n'); err != nil {
+	if _, err := fmt.Fscanln(stdout, &b.serverURL); err != nil {
 		return fmt.Errorf("the server did not start: %w", err)
 	}
 	return nil
@@ -166,7 +166,7 @@ func serve() error {
 	if path := os.Getenv(serverVar); path != "-" {
 		stopProfile, err = startProfile(path)
 	}
-	fmt.Println("ready")
+	fmt.Println(s.URL)
 	_, _ = io.Copy(io.Discard, os.Stdin)
 	stopProfile()
 	w.Stop()
