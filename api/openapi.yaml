@@ -243,6 +243,54 @@ paths:
       responses:
         "204": {description: The replica counts as gone.}
         default: {$ref: "#/components/responses/Refusal"}
+  /history:
+    get:
+      operationId: listHistory
+      tags: [locks]
+      summary: List who held and who waited in a period, newest first
+      description: |
+        Lists each request that was live at some time from `from` to `to`: steps, changes and the proxy's sessions.
+        For one moment, give it as both.
+      x-permission: [locks:view]
+      parameters:
+        - $ref: "#/components/parameters/Table"
+        - name: job
+          in: query
+          description: Only this job, by its name, id or Temporal workflow type.
+          schema: {type: string, maxLength: 2000}
+          x-go-type-skip-optional-pointer: false
+        - $ref: "#/components/parameters/From"
+        - $ref: "#/components/parameters/To"
+        - $ref: "#/components/parameters/Limit"
+        - $ref: "#/components/parameters/Cursor"
+      responses:
+        "200":
+          description: One page.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/HistoryList"}
+        default: {$ref: "#/components/responses/Refusal"}
+  /history/costs:
+    get:
+      operationId: listWaitCosts
+      tags: [locks]
+      summary: Rank the tables and steps that made others wait in a period
+      description: |
+        Each second of a wait counts once: for the table that was in the way, and for the step that held it.
+        Waits of under a second are left out.
+      x-permission: [locks:view]
+      parameters:
+        - $ref: "#/components/parameters/Table"
+        - $ref: "#/components/parameters/From"
+        - $ref: "#/components/parameters/To"
+        - $ref: "#/components/parameters/Limit"
+      responses:
+        "200":
+          description: The worst first.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/WaitCosts"}
+        default: {$ref: "#/components/responses/Refusal"}
   /audit:
     get:
       operationId: listAudit
@@ -877,6 +925,18 @@ components:
       description: Only this table.
       schema: {type: string, maxLength: 4100}
       x-go-type-skip-optional-pointer: false
+    From:
+      name: from
+      in: query
+      description: The start of the period. The default is as far back as requests are kept.
+      schema: {type: string, format: date-time}
+      x-go-type-skip-optional-pointer: false
+    To:
+      name: to
+      in: query
+      description: The end of the period. The default is now.
+      schema: {type: string, format: date-time}
+      x-go-type-skip-optional-pointer: false
     Search:
       name: search
       in: query
@@ -1452,6 +1512,7 @@ components:
             url: {type: string, description: Its page in the Temporal UI.}
         can_cancel: {type: boolean}
         can_restart: {type: boolean}
+        blockers: {$ref: "#/components/schemas/Blockers"}
         steps: {type: array, items: {$ref: "#/components/schemas/Step"}}
         skipped: {$ref: "#/components/schemas/SkippedSections"}
     Step:
@@ -1467,11 +1528,107 @@ components:
         error: {$ref: "#/components/schemas/Failure"}
         aborted_by: {type: string}
         abort_reason: {type: string}
+        blockers: {$ref: "#/components/schemas/Blockers"}
         created_at: {$ref: "#/components/schemas/Time"}
         started_at: {$ref: "#/components/schemas/Time"}
         ended_at: {$ref: "#/components/schemas/Time"}
         wait_seconds: {$ref: "#/components/schemas/Seconds"}
         duration_seconds: {$ref: "#/components/schemas/Seconds"}
+    Requester:
+      type: object
+      x-go-type: history.Requester
+      required: [lease]
+      properties:
+        lease: {type: string}
+        job_id: {type: string}
+        class: {type: string, enum: [change, optimize], description: Absent for a step.}
+        job: {type: string}
+        step: {type: string}
+        transformation: {type: string}
+        label: {type: string}
+        person: {type: string}
+        maintenance: {type: boolean}
+    Blockers:
+      type: array
+      description: Whom it waited for, the longest first, and at most 20. No second counts twice.
+      items:
+        type: object
+        x-go-type: history.Blocker
+        description: |
+          Without a `holder`, nobody held the table: a mutation that no holder started, or an outage, was in the way.
+          With `behind`, the request stood behind that waiter, and shared its wait.
+        required: [seconds]
+        properties:
+          table: {type: string}
+          scratch: {type: string, description: "In place of a table, the transformation whose scratch tables were locked."}
+          holder: {$ref: "#/components/schemas/Requester"}
+          behind: {$ref: "#/components/schemas/Requester"}
+          seconds: {$ref: "#/components/schemas/Seconds"}
+    HistoryRecord:
+      type: object
+      x-go-type: history.Record
+      required: [lease, resources, state, asked_at, wait_seconds, held_seconds]
+      properties:
+        lease: {type: string}
+        job_id: {type: string}
+        class: {type: string, enum: [change, optimize], description: Absent for a step.}
+        job: {type: string}
+        step: {type: string}
+        transformation: {type: string}
+        label: {type: string}
+        person: {type: string}
+        maintenance: {type: boolean}
+        parent: {type: string}
+        process: {type: string}
+        role: {type: string, description: The process's role. A proxy's is `proxy`.}
+        resources: {type: array, items: {$ref: "#/components/schemas/Resource"}}
+        state: {type: string, enum: [waiting, held, releasing, ended]}
+        outcome: {type: string, description: As a lease's.}
+        ended_by: {type: string, description: The person who aborted or released it.}
+        end_reason: {type: string}
+        asked_at: {$ref: "#/components/schemas/Time"}
+        granted_at: {$ref: "#/components/schemas/Time"}
+        ended_at: {$ref: "#/components/schemas/Time"}
+        wait_seconds: {$ref: "#/components/schemas/Seconds"}
+        held_seconds: {$ref: "#/components/schemas/Seconds"}
+        blockers: {$ref: "#/components/schemas/Blockers"}
+    HistoryList:
+      type: object
+      required: [requests]
+      properties:
+        requests: {type: array, items: {$ref: "#/components/schemas/HistoryRecord"}}
+        next_cursor: {$ref: "#/components/schemas/NextCursor"}
+    WaitCosts:
+      type: object
+      x-go-type: history.Costs
+      required: [tables, steps]
+      properties:
+        tables:
+          type: array
+          items:
+            type: object
+            required: [waits, seconds]
+            properties:
+              table: {type: string}
+              scratch: {type: string}
+              waits: {type: integer}
+              seconds: {$ref: "#/components/schemas/Seconds"}
+        steps:
+          type: array
+          items:
+            type: object
+            description: All runs of one step. `job_id` and `table` are those of the hold that caused the most waiting.
+            required: [name, waits, seconds]
+            properties:
+              name: {type: string}
+              job_id: {type: string}
+              table: {type: string}
+              scratch: {type: string}
+              waits: {type: integer}
+              seconds: {$ref: "#/components/schemas/Seconds"}
+        left_out_seconds:
+          type: number
+          description: Only the period's 10,000 longest requests are counted. If there were more, none of the others lasted longer than this.
     JobList:
       type: object
       required: [jobs]

@@ -81,7 +81,7 @@ func (e *Entry) descendsFrom(lease string) bool { return slices.Contains(e.Ances
 func (e *Entry) clash(other *Entry, exempt func(Part) bool) (Part, bool) {
 	for _, p := range e.Parts {
 		for _, q := range other.Parts {
-			if !p.conflicts(q) || exempt != nil && exempt(p) {
+			if !p.Conflicts(q) || exempt != nil && exempt(p) {
 				continue
 			}
 			if q.isWholeTable() || p.AllParts {

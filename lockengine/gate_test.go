@@ -70,7 +70,7 @@ func (m gateModel) step(w gateState, i int) gateState {
 	for j := range w.actors {
 		if j != i && live(w, j) {
 			others = append(others, m.at(w, j))
-			if w.actors[i].stage == notYet && m.meet(i, j, Part.conflicts) {
+			if w.actors[i].stage == notYet && m.meet(i, j, Part.Conflicts) {
 				return w
 			}
 		}

@@ -38,7 +38,8 @@ func (p Part) same(q Part) bool   { return p.Source == q.Source && p.History == 
 // ExcludesAppends reports whether the part's holder closes the table's [Gate].
 func (p Part) ExcludesAppends() bool { return p.isWholeTable() && !p.BesideAppends }
 
-func (p Part) conflicts(q Part) bool {
+// Conflicts reports whether two requests for these parts of one table must take turns in its queue.
+func (p Part) Conflicts(q Part) bool {
 	switch {
 	case p.Append || q.Append:
 		return false

@@ -39,7 +39,7 @@ func addJobTools(s *sdk.Server, c *rest.Client) {
 			}
 			return resp.JSON200, nil
 		})
-	addTool(s, "show_job", readOnly, "Show a job with its steps, their reasons for waiting and their errors.",
+	addTool(s, "show_job", readOnly, "Show a job with its steps, whom they wait or waited for, and their errors.",
 		func(ctx context.Context, in showInput) (*rest.Job, error) {
 			resp, err := c.GetJobWithResponse(ctx, in.ID, &rest.GetJobParams{WaitSeconds: optional(in.WaitSeconds)})
 			if err != nil {

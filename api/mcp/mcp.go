@@ -28,6 +28,7 @@ func New(c *rest.Client, version, database string) *sdk.Server {
 	addLockTools(s, c)
 	addChangeTools(s, c, database)
 	addJobTools(s, c)
+	addHistoryTools(s, c)
 	return s
 }
 

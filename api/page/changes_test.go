@@ -188,6 +188,8 @@ func TestLoadsStartedByHand(t *testing.T) {
 
 	w.sql(`UPDATE tablelock.leases SET asked_at = asked_at - interval '10 minutes', granted_at = granted_at - interval '10 minutes' WHERE id = $1`, holder)
 	w.sql(`UPDATE tablelock.leases SET asked_at = asked_at - interval '5 minutes' WHERE id <> $1 AND outcome = 'done' AND NOT is_attempt`, holder)
+	b.see("#blockers", "nightly", sales)
+	b.accessible()
 	b.click("nav a", "Timeline")
 	b.see("#picture", sales, "2 holds")
 	b.see("#table-costs", sales)

@@ -9,17 +9,15 @@ import (
 	"time"
 
 	"github.com/tablelock/tablelock/internal/lease"
-	"github.com/tablelock/tablelock/internal/postgres"
+	"github.com/tablelock/tablelock/internal/lease/waits"
+	"github.com/tablelock/tablelock/internal/model/history"
+	"github.com/tablelock/tablelock/internal/service"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
 const (
-	// mostLeases bounds the work for one picture. The page says when it is reached.
-	mostLeases = 10_000
-	mostLanes  = 30
-	mostCosts  = 8
-	// briefWait is how long a request may take to be granted without counting as having waited.
-	briefWait = time.Second
+	mostLanes = 30
+	mostCosts = 8
 )
 
 // period is a length of time that the timeline can show.
@@ -44,37 +42,27 @@ var periods = []period{
 type chart struct {
 	period
 	from, to time.Time
-	// lanes and steps have the most waiting first.
+	// lanes have the most waiting first.
 	lanes []*lane
-	steps []cost
-	// since is set if requests made before then were left out.
-	since time.Time
+	costs history.Costs
 }
 
-// lane is one table's part of the chart.
+// lane is one table's part of the chart. Its waits are the times when it was the table in the way.
 type lane struct {
 	line         lockengine.QueueKey
 	holds, waits []stretch
-	waited       time.Duration
+	cost         history.TableCost
 }
 
 // stretch is the part of a hold or a wait that is within the period.
 type stretch struct {
 	lease    *lease.Lease
-	parts    []lockengine.Part
 	from, to time.Time
+	// cutShort marks a hold that ended in any way but with its work done.
+	cutShort bool
 }
 
 func (s stretch) length() time.Duration { return s.to.Sub(s.from) }
-
-// cost is the waiting that one step caused.
-type cost struct {
-	name, line string
-	waited     time.Duration
-	// job is the run of it that caused the most.
-	job   string
-	worst time.Duration
-}
 
 func (c *call) timeline() error {
 	p := periods[2]
@@ -85,59 +73,57 @@ func (c *call) timeline() error {
 	if chosen, err := time.Parse(time.RFC3339, c.get("to")); err == nil && chosen.Before(to) {
 		to = chosen
 	}
-	f := postgres.HistoryFilter{From: to.Add(-p.length), To: to, Limit: mostLeases}
-	if c.get("name") != "" {
-		table, err := c.namedTable()
-		if err != nil {
-			return err
-		}
-		f.Queue = lockengine.Resource{Table: table.String()}.Queue()
-	}
-	leases, err := c.service.History(c.ctx, c.who, f)
+	found, err := c.service.Period(c.ctx, c.who, service.Scope{From: to.Add(-p.length), To: to, Table: c.get("name")})
 	if err != nil {
 		return err
 	}
-	ch := plot(leases, f)
+	ch := plot(found)
 	ch.period = p
 	// Long periods are costly to read, and do not move while one looks.
 	return c.show(view{"Timeline", "Timeline", p.length <= time.Hour}, c.timelineView(ch))
 }
 
-// plot takes leases newest first.
-func plot(leases []*lease.Lease, f postgres.HistoryFilter) chart {
-	ch := chart{from: f.From, to: f.To}
-	if len(leases) == f.Limit {
-		ch.since = leases[len(leases)-1].RequestedAt
+func plot(p waits.Period) chart {
+	ch := chart{from: p.From, to: p.To}
+	lanes := make(map[history.Target]*lane)
+	laneOf := func(queue lockengine.QueueKey) *lane {
+		target := history.TargetOf(queue)
+		if lanes[target] == nil {
+			lanes[target] = &lane{line: queue}
+		}
+		return lanes[target]
 	}
-	lanes := make(map[lockengine.QueueKey]*lane)
-	for _, l := range slices.Backward(leases) {
-		ended := cmp.Or(l.EndedAt, &l.Now)
-		granted := cmp.Or(l.GrantedAt, ended)
-		for _, claim := range lockengine.Claims(l.Resources) {
-			if f.Queue != "" && claim.Line != f.Queue {
-				continue
-			}
-			if lanes[claim.Line] == nil {
-				lanes[claim.Line] = &lane{line: claim.Line}
-			}
-			ln, whole := lanes[claim.Line], stretch{l, claim.Parts, f.From, f.To}
-			if hold := whole.within(*granted, *ended); hold.length() > 0 {
+	// A wait is one bar for as long as one table is in its way, whoever holds that.
+	type place struct {
+		queue lockengine.QueueKey
+		lane  *lane
+		index int
+	}
+	latest := make(map[*lease.Lease]place)
+	ch.costs = p.Costs(func(c waits.Charge) {
+		if at := latest[c.Waiter]; at.queue == c.Queue && at.lane.waits[at.index].to.Equal(c.From) {
+			at.lane.waits[at.index].to = c.To
+			return
+		}
+		ln := laneOf(c.Queue)
+		latest[c.Waiter], ln.waits = place{c.Queue, ln, len(ln.waits)}, append(ln.waits, stretch{lease: c.Waiter, from: c.From, to: c.To})
+	})
+	for _, cost := range ch.costs.Tables {
+		lanes[cost.Target].cost = cost
+	}
+	for _, l := range p.Leases {
+		granted, held := waits.Granted(l)
+		hold := stretch{l, p.From, p.To, l.Outcome != "" && l.Outcome != lease.Done}.within(granted, *cmp.Or(l.EndedAt, &l.Now))
+		for _, queue := range l.Queues {
+			// Beside the one table that was asked for, only those in the way of its requests have a lane.
+			if held && hold.length() > 0 && (p.Queue == "" || p.Queue == queue || lanes[history.TargetOf(queue)] != nil) {
+				ln := laneOf(queue)
 				ln.holds = append(ln.holds, hold)
 			}
-			if wait := whole.within(l.RequestedAt, *granted); wait.length() > 0 && granted.Sub(l.RequestedAt) >= briefWait {
-				ln.waits = append(ln.waits, wait)
-			}
 		}
 	}
-	steps := make(map[[2]string]cost)
-	for _, ln := range lanes {
-		if ln.blame(steps); len(ln.holds)+len(ln.waits) > 0 {
-			ch.lanes = append(ch.lanes, ln)
-		}
-	}
-	slices.SortFunc(ch.lanes, func(a, b *lane) int { return cmp.Or(cmp.Compare(b.waited, a.waited), cmp.Compare(a.line, b.line)) })
-	ch.steps = slices.SortedFunc(maps.Values(steps), func(a, b cost) int {
-		return cmp.Or(cmp.Compare(b.waited, a.waited), cmp.Compare(a.name, b.name), cmp.Compare(a.line, b.line))
+	ch.lanes = slices.SortedFunc(maps.Values(lanes), func(a, b *lane) int {
+		return cmp.Or(cmp.Compare(b.cost.Seconds, a.cost.Seconds), cmp.Compare(a.line, b.line))
 	})
 	return ch
 }
@@ -150,67 +136,6 @@ func (s stretch) within(from, to time.Time) stretch {
 		s.to = to
 	}
 	return s
-}
-
-// blame charges each hold with the time that conflicting requests waited during it.
-// A request for several tables keeps its wait only on those where a holder was in its way.
-func (ln *lane) blame(steps map[[2]string]cost) {
-	caused := make([]time.Duration, len(ln.holds))
-	// Holds of one shape conflict alike, so the engine is asked once for each.
-	shapes := make(map[string]int)
-	shapeOf := make([]int, len(ln.holds))
-	for i, h := range ln.holds {
-		key := fmt.Sprint(h.parts)
-		if _, seen := shapes[key]; !seen {
-			shapes[key] = i
-		}
-		shapeOf[i] = shapes[key]
-	}
-	ln.waits = slices.DeleteFunc(ln.waits, func(w stretch) bool {
-		conflicts, blocked := make(map[int]bool), false
-		for i, h := range ln.holds {
-			if !h.from.Before(w.to) || !w.from.Before(h.to) || slices.Contains(w.lease.Ancestors, h.lease.ID) {
-				continue
-			}
-			conflict, known := conflicts[shapeOf[i]]
-			if !known {
-				line := lockengine.Queue{Key: ln.line, Holders: []*lockengine.Entry{{Parts: h.parts}}}
-				conflict = line.Preview(&lockengine.Entry{Parts: w.parts}) != nil
-				conflicts[shapeOf[i]] = conflict
-			}
-			if conflict {
-				caused[i], blocked = caused[i]+w.within(h.from, h.to).length(), true
-			}
-		}
-		return !blocked && len(w.lease.Queues) > 1
-	})
-	for _, w := range ln.waits {
-		ln.waited += w.length()
-	}
-	for i, h := range ln.holds {
-		if caused[i] == 0 {
-			continue
-		}
-		key := [2]string{stepName(h.lease), ln.line.String()}
-		step := steps[key]
-		step.name, step.line, step.waited = key[0], key[1], step.waited+caused[i]
-		if caused[i] > step.worst {
-			step.job, step.worst = h.lease.JobID, caused[i]
-		}
-		steps[key] = step
-	}
-}
-
-// stepName is the same for every run of a step. A workflow's id is not.
-func stepName(l *lease.Lease) string {
-	job := l.Job
-	if l.Run != nil {
-		job = l.Run.WorkflowType
-	}
-	if l.Class != lockengine.ClassStep {
-		return cmp.Or(l.Label, job, l.Step)
-	}
-	return cmp.Or(joined(job, l.Step), l.Label, "Unnamed job")
 }
 
 // bar is a stretch as drawn, or several that are too close to tell apart. x is a share of the width.
@@ -229,28 +154,33 @@ func (ch chart) share(t time.Time) float64 {
 	return float64(t.Sub(ch.from)) / float64(ch.to.Sub(ch.from))
 }
 
-// stack puts overlapping stretches on levels, and returns how many it used.
+// stack puts overlapping stretches on levels, and returns how many it used. Holds that were
+// cut short merge only with each other, and come last so that no neighbour is drawn over them.
 func (ch chart) stack(stretches []stretch) (bars []bar, levels int) {
-	var last []int
+	type slot struct {
+		level    int
+		cutShort bool
+	}
+	var busyUntil []float64
+	last := make(map[slot]int)
 	for _, s := range slices.SortedStableFunc(slices.Values(stretches), func(a, b stretch) int { return a.from.Compare(b.from) }) {
 		b := bar{stretch: s, x: ch.share(s.from), end: ch.share(s.to)}
-		b.level = slices.IndexFunc(last, func(i int) bool { return bars[i].end <= b.x })
-		if b.level < 0 && len(last) < mostLevels {
-			b.level, last = len(last), append(last, len(bars))
-			bars = append(bars, b)
+		if b.level = slices.IndexFunc(busyUntil, func(end float64) bool { return end <= b.x }); b.level < 0 {
+			if len(busyUntil) < mostLevels {
+				busyUntil = append(busyUntil, 0)
+			}
+			b.level = len(busyUntil) - 1
+		}
+		busyUntil[b.level] = max(busyUntil[b.level], b.end)
+		at := slot{b.level, b.cutShort}
+		if i, found := last[at]; found && (b.x < bars[i].end || b.end-bars[i].x < 2*thinnest) {
+			bars[i].end, bars[i].merged = max(bars[i].end, b.end), bars[i].merged+1
 			continue
 		}
-		full := b.level < 0
-		if full {
-			b.level = mostLevels - 1
-		}
-		if before := &bars[last[b.level]]; full || b.end-before.x < 2*thinnest {
-			before.end, before.merged = max(before.end, b.end), before.merged+1
-			continue
-		}
-		last[b.level], bars = len(bars), append(bars, b)
+		last[at], bars = len(bars), append(bars, b)
 	}
-	return bars, len(last)
+	hatched := slices.DeleteFunc(slices.Clone(bars), func(b bar) bool { return !b.cutShort })
+	return append(slices.DeleteFunc(bars, func(b bar) bool { return b.cutShort }), hatched...), len(busyUntil)
 }
 
 func (b bar) describe(verb string) string {
@@ -271,19 +201,5 @@ func (ch chart) ticks() []time.Time {
 }
 
 func percent(share float64) string { return fmt.Sprintf("%.3f%%", 100*share) }
-
-// tableCosts lists the lanes that had any waiting.
-func (ch chart) tableCosts() []*lane {
-	n := slices.IndexFunc(ch.lanes, func(ln *lane) bool { return ln.waited == 0 })
-	if n < 0 {
-		n = len(ch.lanes)
-	}
-	return ch.lanes[:min(n, mostCosts)]
-}
-
-// cutShort reports whether the hold ended in any way but with its work done.
-func (b bar) cutShort() bool {
-	return b.merged == 0 && b.lease.Outcome != "" && b.lease.Outcome != lease.Done
-}
 
 func outcomeWords(o lease.Outcome) string { return "as " + strings.ReplaceAll(string(o), "_", " ") }

@@ -142,6 +142,7 @@ func printJob(w io.Writer, j *rest.Job) {
 	if j.Temporal != nil {
 		field(w, "Temporal", j.Temporal.URL)
 	}
+	printBlockers(w, j.Blockers)
 	if len(j.Steps) == 0 {
 		return
 	}

@@ -33,13 +33,13 @@ func (a *app) locks() *cobra.Command {
 		RunE: withClient(func(ctx context.Context, c *rest.Client, _ []string) error {
 			fetch := func() (rest.LockList, error) { return allLocks(ctx, c, table, search) }
 			if watch {
-				return a.watchLocks(ctx, interval, fetch)
+				return a.watchLocks(ctx, interval, table, fetch)
 			}
 			list, err := fetch()
 			if err != nil {
 				return err
 			}
-			return report(a, list, func(w io.Writer) { printLocks(w, list) })
+			return report(a, list, func(w io.Writer) { printLocks(w, list, table) })
 		}),
 	}
 	cmd.Flags().StringVar(&table, "table", "", "only this table")
@@ -70,7 +70,7 @@ const (
 )
 
 // watchLocks rides out an outage, and never leaves an old list looking current.
-func (a *app) watchLocks(ctx context.Context, interval time.Duration, fetch func() (rest.LockList, error)) error {
+func (a *app) watchLocks(ctx context.Context, interval time.Duration, table string, fetch func() (rest.LockList, error)) error {
 	if interval < minInterval {
 		return usagef("--interval must be at least %s", minInterval)
 	}
@@ -93,7 +93,7 @@ func (a *app) watchLocks(ctx context.Context, interval time.Duration, fetch func
 			// One write, so that the screen does not flicker.
 			var screen bytes.Buffer
 			fmt.Fprintf(&screen, "%s\n\n", clock(time.Now()))
-			printLocks(&screen, list)
+			printLocks(&screen, list, table)
 			fmt.Fprintln(w, screen.String())
 		}); err != nil {
 			return err
@@ -106,13 +106,13 @@ func (a *app) watchLocks(ctx context.Context, interval time.Duration, fetch func
 	}
 }
 
-func printLocks(w io.Writer, list rest.LockList) {
+func printLocks(w io.Writer, list rest.LockList, table string) {
 	if len(list.Holders)+len(list.Waiters) == 0 {
 		fmt.Fprintln(w, "Nobody holds a lock, and nobody waits.")
 		return
 	}
 	if len(list.Holders) > 0 {
-		printTable(w, "RESOURCE\tMODE\tHOLDER\tSTARTED BY\tSTATE\tHELD\tHEARTBEAT\tSTATEMENTS\tLEASE", list.Holders, holderRow)
+		printTable(w, "RESOURCE\tMODE\tHOLDER\tSTARTED BY\tSTATE\tHELD\tHEARTBEAT\tSTATEMENTS\tLEASE", list.Holders, func(h rest.Holder) []string { return holderRow(h, table) })
 		if list.StatementsError != "" {
 			sayf(w, "Statements are unknown: %s", list.StatementsError)
 		}
@@ -142,16 +142,8 @@ func printLocks(w io.Writer, list rest.LockList) {
 	})
 }
 
-func holderRow(h rest.Holder) []string {
-	var resource, mode string
-	if len(h.Resources) > 0 {
-		// The table that the caller named and writes says more than one that it reads or that a view added.
-		main := h.Resources[max(0, slices.IndexFunc(h.Resources, func(r rest.Resource) bool { return r.Mode == lockengine.Exclusive && r.Via == "" }))]
-		resource, mode = main.String(), string(main.Mode)
-	}
-	if more := len(h.Resources) - 1; more > 0 {
-		resource += fmt.Sprintf(" +%d", more)
-	}
+func holderRow(h rest.Holder, table string) []string {
+	resource, mode := resourceCells(h.Resources, table)
 	state := string(h.State)
 	if h.LongHeld {
 		state += ", long-held"

@@ -64,7 +64,7 @@ func (s *Log) cancelOther(ctx context.Context, p access.Principal, e *entry) err
 func (s *Log) Restart(ctx context.Context, p access.Principal, id, newID string) (job.Job, error) {
 	j, err := s.Show(ctx, p, id)
 	if errors.Is(err, lockengine.NotFound) {
-		// A change that ran straight away has no job, but deserves the same answer.
+		// A change that neither ran nor was queued has no job, but deserves the same answer.
 		if _, changeErr := s.changes.Show(ctx, p, id); changeErr == nil {
 			j, err = job.Job{Change: id}, nil
 		}

@@ -26,21 +26,26 @@ func (s *Log) own(prefix, id string) *job.Execution {
 	return s.execution(&lease.Run{Namespace: s.namespace, WorkflowID: prefix + id})
 }
 
-// readChange describes a queued change, or the failure of one that its owning workflow has logged.
+// readChange describes a change that was queued, ran or failed. Of the kind failure, it is the owning workflow's record of that.
 func (s *Log) readChange(ctx context.Context, kind job.Kind, id string) (*entry, error) {
 	changeID, isFailure := strings.CutSuffix(id, failureSuffix)
 	c, err := s.locks.DB.Query.ChangeByID(ctx, changeID)
-	if err != nil || isFailure != (kind == job.KindFailure) || isFailure && (c.Status != change.Failed || c.Workflow == "") || !isFailure && c.QueuedAt == nil {
+	failed := c.Status == change.Failed
+	if err != nil || isFailure != (kind == job.KindFailure) || isFailure && (!failed || c.Workflow == "") || c.QueuedAt == nil && c.StartedAt == nil && !failed {
 		return nil, err
 	}
 	ended := postgres.Time(c.EndedAt)
 	e := &entry{now: c.Now, lease: c.Lease, Job: job.Job{
 		ID: id, Kind: kind, Name: c.Label, Status: ofChange[c.Status], Scope: "schema change", Person: c.Person, Tables: c.Tables, Change: c.ID, Workflow: c.Workflow, Error: c.Error,
-		Times: job.Times{CreatedAt: postgres.Time(c.QueuedAt), StartedAt: postgres.Time(c.StartedAt), EndedAt: ended}, Temporal: s.own(schemachange.WorkflowPrefix, c.ID),
+		Times: job.Times{CreatedAt: *cmp.Or(c.QueuedAt, &c.SubmittedAt), StartedAt: postgres.Time(c.StartedAt), EndedAt: ended}, Temporal: s.own(schemachange.WorkflowPrefix, c.ID),
 	}}
-	if isFailure {
-		e.Name, e.Scope, e.Temporal, e.CreatedAt, e.StartedAt = c.Workflow, "failed change: "+c.Label, s.own(schemachange.FailurePrefix, c.ID), ended, ended
-	} else if c.Error != nil && c.Error.Code == lockengine.Aborted {
+	switch {
+	case isFailure:
+		e.Scope, e.Temporal, e.CreatedAt, e.StartedAt = "failed change", s.own(schemachange.FailurePrefix, c.ID), ended, ended
+	case c.QueuedAt == nil:
+		e.ranAtOnce, e.lease, e.Temporal = true, c.Attempt, nil
+	}
+	if !isFailure && c.Error != nil && c.Error.Code == lockengine.Aborted {
 		e.Status = job.Aborted
 	}
 	return e, nil

@@ -1,5 +1,5 @@
-// Package joblog lists, shows and cancels jobs: queued changes, loads, the failures
-// that owning workflows log, and any workflow or command that has requested a lock.
+// Package joblog lists, shows and cancels jobs: changes, loads,
+// and any workflow or command that has requested a lock.
 package joblog
 
 import (
@@ -29,6 +29,7 @@ import (
 )
 
 // failureSuffix and a change's id make the id of the job that logs its failure. No other id of ours has a colon.
+// Lists leave that job out, since they have the change itself.
 const failureSuffix = ":failure"
 
 // Log is safe for concurrent use.
@@ -52,9 +53,11 @@ type entry struct {
 	job.Job
 	// lease waits for the tables of a change or load.
 	lease, childRun string
-	skipped         []change.Skipped
-	leases          []*lease.Lease
-	now             time.Time
+	// ranAtOnce marks a change that was never queued, whose lease names no job.
+	ranAtOnce bool
+	skipped   []change.Skipped
+	leases    []*lease.Lease
+	now       time.Time
 }
 
 // read returns the job of that kind, or nil. One that tablelock did not start has no kind yet.
@@ -97,15 +100,10 @@ func (s *Log) Show(ctx context.Context, p access.Principal, id string) (job.Job,
 	if err != nil {
 		return job.Job{}, err
 	}
-	if e.leases == nil {
-		if e.leases, err = load.Steps(ctx, s.locks.DB, e.ID, e.childRun); err != nil {
-			return job.Job{}, err
-		}
+	if err := s.readLeases(ctx, e); err != nil {
+		return job.Job{}, err
 	}
 	for _, l := range e.leases {
-		if l.IsAttempt {
-			continue
-		}
 		step, err := s.stepOf(ctx, l)
 		if err != nil {
 			return job.Job{}, err
@@ -116,7 +114,8 @@ func (s *Log) Show(ctx context.Context, p access.Principal, id string) (job.Job,
 		e.Temporal = s.execution(e.leases[0].Run)
 	}
 	e.Skipped = e.skipped
-	return e.Job, nil
+	err = s.addBlockers(ctx, p, e)
+	return e.Job, err
 }
 
 // Wait is Show once the job has ended, or ctx has.
@@ -139,17 +138,32 @@ func (s *Log) Wait(ctx context.Context, p access.Principal, id string) (job.Job,
 }
 
 // List returns the jobs that the person may see. With a narrow filter a page may
-// be short, or even empty, and still have a Next.
+// be short, or even empty, and still have a Next. Those that have ended say whom they waited for.
 func (s *Log) List(ctx context.Context, p access.Principal, f Filter) (Page, error) {
-	table, err := p.MayList(s.config, f.Table)
+	entries, next, err := s.list(ctx, p, f)
+	if err == nil {
+		err = s.addBlockers(ctx, p, slices.DeleteFunc(slices.Clone(entries), func(e *entry) bool { return !e.Status.Ended() })...)
+	}
 	if err != nil {
 		return Page{}, err
+	}
+	page := Page{Jobs: []job.Job{}, Next: next}
+	for _, e := range entries {
+		page.Jobs = append(page.Jobs, e.Job)
+	}
+	return page, nil
+}
+
+func (s *Log) list(ctx context.Context, p access.Principal, f Filter) (page []*entry, next string, _ error) {
+	table, err := p.MayList(s.config, f.Table)
+	if err != nil {
+		return nil, "", err
 	}
 	before, beforeID, err := parseCursor(f.Cursor)
 	if err != nil {
-		return Page{}, err
+		return nil, "", err
 	}
-	page, limit := Page{Jobs: []job.Job{}}, queued.Limit(f.Limit)
+	limit := queued.Limit(f.Limit)
 	person := ""
 	if f.Mine {
 		person = p.Email
@@ -161,7 +175,7 @@ func (s *Log) List(ctx context.Context, p access.Principal, f Filter) (Page, err
 			Before: before, BeforeID: beforeID, OfTable: table, OfLoad: postgres.Storable(f.Load), OfPerson: person, Statuses: stored(f.Status), Most: batch,
 		})
 		if err != nil {
-			return Page{}, err
+			return nil, "", err
 		}
 		entries := make([]*entry, len(listed))
 		var reading errgroup.Group
@@ -174,23 +188,23 @@ func (s *Log) List(ctx context.Context, p access.Principal, f Filter) (Page, err
 			})
 		}
 		if err := reading.Wait(); err != nil {
-			return Page{}, err
+			return nil, "", err
 		}
 		for i, e := range entries {
 			if e != nil && s.maySee(p, e.Job) == nil && (f.Status == "" || f.Status == e.Status) {
-				if len(page.Jobs) == limit {
-					return page, nil
+				if len(page) == limit {
+					return page, next, nil
 				}
-				page.Jobs = append(page.Jobs, e.Job)
+				page = append(page, e)
 			}
-			page.Next = fmt.Sprintf("%d.%s", listed[i].CreatedAt.UnixMicro(), listed[i].ID)
+			next = fmt.Sprintf("%d.%s", listed[i].CreatedAt.UnixMicro(), listed[i].ID)
 		}
 		if len(entries) < batch {
-			page.Next = ""
+			next = ""
 			break
 		}
 	}
-	return page, nil
+	return page, next, nil
 }
 
 // stored returns what a job of that status may have in the log's status column.

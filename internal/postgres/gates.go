@@ -13,13 +13,7 @@ import (
 // Wanted is in place of a state in the notification that asks an append to end.
 const Wanted lease.State = "wanted"
 
-func queuesOf(l *lease.Lease) []string {
-	var keys []string
-	for _, key := range lease.QueueKeys(l.Resources) {
-		keys = append(keys, string(key))
-	}
-	return keys
-}
+func queuesOf(l *lease.Lease) []string { return keyTexts(lease.QueueKeys(l.Resources)) }
 
 func (t *txn) wakeBlocked(l *lease.Lease) { t.write(t.WakeBlocked(t.ctx, queuesOf(l))) }
 

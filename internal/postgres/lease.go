@@ -109,17 +109,3 @@ func (s *DB) Unnotified(ctx context.Context) ([]*lease.Lease, error) {
 func (s *DB) Holders(ctx context.Context) ([]*lease.Lease, error) {
 	return leasesOf(s.Query.Holders(ctx))
 }
-
-// HistoryFilter picks leases that were live at some time in a period.
-type HistoryFilter struct {
-	From, To time.Time
-	// Queue narrows it to one table, if it is not empty.
-	Queue lockengine.QueueKey
-	// Limit keeps the newest.
-	Limit int
-}
-
-// History returns leases, newest first, without attempts.
-func (s *DB) History(ctx context.Context, f HistoryFilter) ([]*lease.Lease, error) {
-	return leasesOf(s.Query.History(ctx, query.HistoryParams{Since: f.From, Until: f.To, Queue: string(f.Queue), Most: f.Limit}))
-}

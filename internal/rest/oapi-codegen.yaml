@@ -18,4 +18,5 @@ additional-imports:
   - package: github.com/tablelock/tablelock/internal/model/access
   - package: github.com/tablelock/tablelock/internal/model/change
   - package: github.com/tablelock/tablelock/internal/model/event
+  - package: github.com/tablelock/tablelock/internal/model/history
   - package: github.com/tablelock/tablelock/internal/model/job

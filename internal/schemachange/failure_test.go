@@ -70,11 +70,14 @@ func TestFailureIsLoggedAlertedAndToldToTheSubmitter(t *testing.T) {
 
 	jobs, err := s.Server.Service.Jobs.List(t.Context(), s.Admin, joblog.Filter{Status: job.Failed})
 	require.NoError(t, err)
-	require.Len(t, jobs.Jobs, 2)
-	assert.Equal(t, []job.Kind{job.KindFailure, job.KindChange}, []job.Kind{jobs.Jobs[0].Kind, jobs.Jobs[1].Kind})
-	logged, err := s.Server.Service.Jobs.Show(t.Context(), s.Admin, jobs.Jobs[0].ID)
+	require.Len(t, jobs.Jobs, 1, "the change is listed once")
+	logged, err := s.Server.Service.Jobs.Show(t.Context(), s.Admin, "bad:failure")
 	require.NoError(t, err)
-	assert.Equal(t, []string{"sales", "bad"}, []string{logged.Name, logged.Change})
+	assert.Equal(t, []job.Kind{job.KindChange, job.KindFailure}, []job.Kind{jobs.Jobs[0].Kind, logged.Kind})
+	for _, j := range []job.Job{jobs.Jobs[0], logged} {
+		assert.Equal(t, []string{"sales", "bad"}, []string{j.Workflow, j.Change})
+		assert.Contains(t, j.Name, "missing")
+	}
 	s.Record("failed", schemachange.WorkflowPrefix+"bad")
 	s.Record("failure-alerts", schemachange.FailurePrefix+"bad")
 }

@@ -7,9 +7,7 @@ import (
 
 	"github.com/tablelock/tablelock/internal/clickhouse"
 	"github.com/tablelock/tablelock/internal/clickhouse/statement"
-	"github.com/tablelock/tablelock/internal/lease"
 	"github.com/tablelock/tablelock/internal/model/access"
-	"github.com/tablelock/tablelock/internal/postgres"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -159,12 +157,4 @@ func (s *Service) uses(ctx context.Context, only lockengine.QueueKey) (map[locke
 		uses[lockengine.QueueKey(u.Queue)] = Use{Holders: u.Holders, Releasing: u.Releasing, Stale: u.Stale, Waiters: u.Waiters}
 	}
 	return uses, err
-}
-
-// History returns the leases that were live in a period, newest first.
-func (s *Service) History(ctx context.Context, p access.Principal, f postgres.HistoryFilter) ([]*lease.Lease, error) {
-	if err := p.Require(access.LocksView); err != nil {
-		return nil, err
-	}
-	return s.Holder.DB.History(ctx, f)
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/tablelock/tablelock/internal/model/change"
+	"github.com/tablelock/tablelock/internal/model/history"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -14,7 +15,7 @@ type Kind string
 
 // The kinds.
 const (
-	KindChange   Kind = "change"   // a queued change, whose id it shares
+	KindChange   Kind = "change"   // a change that ran or was queued, whose id it shares
 	KindLoad     Kind = "load"     // a load started by hand
 	KindFailure  Kind = "failure"  // an owning workflow's record of a failed change
 	KindWorkflow Kind = "workflow" // a Temporal workflow that asked for locks
@@ -58,7 +59,9 @@ type Job struct {
 	LongWait bool               `json:"long_wait"`
 	Error    *lockengine.Error  `json:"error,omitempty"`
 	Times
-	// Temporal is nil for a command.
+	// Blockers say whom its steps waited for, the longest first. A list gives them only once it has ended.
+	Blockers []history.Blocker `json:"blockers,omitempty"`
+	// Temporal is nil for a command, and for a change that ran at once.
 	Temporal *Execution `json:"temporal,omitempty"`
 	// CanCancel and CanRestart are for the person who asked.
 	CanCancel  bool `json:"can_cancel"`
@@ -99,6 +102,7 @@ type Step struct {
 	AbortedBy   string `json:"aborted_by,omitempty"`
 	AbortReason string `json:"abort_reason,omitempty"`
 	Times
+	Blockers []history.Blocker `json:"blockers,omitempty"`
 }
 
 // Load is a configured load.

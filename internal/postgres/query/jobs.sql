@@ -45,16 +45,11 @@ SELECT id FROM tablelock.load_runs WHERE NOT settled AND created_at < now() - in
 SELECT sqlc.embed(load_runs), clock_timestamp()::timestamptz AS now FROM tablelock.load_runs load_runs WHERE id = $1 OR child_run = $1 AND child_run <> '';
 
 -- name: Jobs :many
--- Jobs returns the newest jobs before a cursor, from the log's four sources. A job
+-- Jobs returns the newest jobs before a cursor, from the log's three sources. A job
 -- that tablelock did not start is found by its first lease, and has no kind here.
-(SELECT c.id, 'change'::text AS kind, c.queued_at::timestamptz AS created_at FROM tablelock.changes c
-    WHERE c.queued_at <= @before::timestamptz AND (c.queued_at, c.id) < (@before::timestamptz, @before_id::text) AND @of_load::text = '' AND @of_person::text IN ('', c.person)
-        AND (@of_table::text = '' OR @of_table::text = ANY(c.tables)) AND (@statuses::text[] IS NULL OR c.status = ANY(@statuses::text[]))
-    ORDER BY 3 DESC, 1 DESC LIMIT @most::int)
-UNION ALL
-(SELECT c.id || ':failure', 'failure', c.ended_at FROM tablelock.changes c
-    WHERE c.status = 'failed' AND c.workflow <> ''
-        AND c.ended_at <= @before::timestamptz AND (c.ended_at, c.id || ':failure') < (@before::timestamptz, @before_id::text) AND @of_load::text = '' AND @of_person::text IN ('', c.person)
+(SELECT c.id, 'change'::text AS kind, coalesce(c.queued_at, c.submitted_at)::timestamptz AS created_at FROM tablelock.changes c
+    WHERE (c.queued_at IS NOT NULL OR c.started_at IS NOT NULL OR c.status = 'failed') AND coalesce(c.queued_at, c.submitted_at) <= @before::timestamptz
+        AND (coalesce(c.queued_at, c.submitted_at), c.id) < (@before::timestamptz, @before_id::text) AND @of_load::text = '' AND @of_person::text IN ('', c.person)
         AND (@of_table::text = '' OR @of_table::text = ANY(c.tables)) AND (@statuses::text[] IS NULL OR c.status = ANY(@statuses::text[]))
     ORDER BY 3 DESC, 1 DESC LIMIT @most::int)
 UNION ALL

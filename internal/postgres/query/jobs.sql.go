@@ -65,14 +65,9 @@ func (q *Queries) IsSameLoadRun(ctx context.Context, iD string, load string, per
 }
 
 const jobs = `-- name: Jobs :many
-(SELECT c.id, 'change'::text AS kind, c.queued_at::timestamptz AS created_at FROM tablelock.changes c
-    WHERE c.queued_at <= $2::timestamptz AND (c.queued_at, c.id) < ($2::timestamptz, $3::text) AND $4::text = '' AND $5::text IN ('', c.person)
-        AND ($6::text = '' OR $6::text = ANY(c.tables)) AND ($7::text[] IS NULL OR c.status = ANY($7::text[]))
-    ORDER BY 3 DESC, 1 DESC LIMIT $1::int)
-UNION ALL
-(SELECT c.id || ':failure', 'failure', c.ended_at FROM tablelock.changes c
-    WHERE c.status = 'failed' AND c.workflow <> ''
-        AND c.ended_at <= $2::timestamptz AND (c.ended_at, c.id || ':failure') < ($2::timestamptz, $3::text) AND $4::text = '' AND $5::text IN ('', c.person)
+(SELECT c.id, 'change'::text AS kind, coalesce(c.queued_at, c.submitted_at)::timestamptz AS created_at FROM tablelock.changes c
+    WHERE (c.queued_at IS NOT NULL OR c.started_at IS NOT NULL OR c.status = 'failed') AND coalesce(c.queued_at, c.submitted_at) <= $2::timestamptz
+        AND (coalesce(c.queued_at, c.submitted_at), c.id) < ($2::timestamptz, $3::text) AND $4::text = '' AND $5::text IN ('', c.person)
         AND ($6::text = '' OR $6::text = ANY(c.tables)) AND ($7::text[] IS NULL OR c.status = ANY($7::text[]))
     ORDER BY 3 DESC, 1 DESC LIMIT $1::int)
 UNION ALL
@@ -110,7 +105,7 @@ type JobsRow struct {
 	CreatedAt time.Time
 }
 
-// Jobs returns the newest jobs before a cursor, from the log's four sources. A job
+// Jobs returns the newest jobs before a cursor, from the log's three sources. A job
 // that tablelock did not start is found by its first lease, and has no kind here.
 func (q *Queries) Jobs(ctx context.Context, arg JobsParams) ([]JobsRow, error) {
 	rows, err := q.db.Query(ctx, jobs,

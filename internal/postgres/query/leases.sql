@@ -115,12 +115,6 @@ SELECT sqlc.embed(leases), clock_timestamp()::timestamptz AS now FROM tablelock.
 SELECT sqlc.embed(leases), clock_timestamp()::timestamptz AS now FROM tablelock.leases leases
 WHERE state <> 'ended' AND (@queue::text = '' OR @queue::text = ANY(lines) OR is_attempt) ORDER BY number;
 
--- name: History :many
-SELECT sqlc.embed(leases), clock_timestamp()::timestamptz AS now FROM tablelock.leases leases
-WHERE (state <> 'ended' OR state = 'ended' AND ended_at >= @since::timestamptz) AND asked_at <= @until AND NOT is_attempt
-    AND (@queue::text = '' OR @queue::text = ANY(lines))
-ORDER BY number DESC LIMIT @most::int;
-
 -- name: AbandonedReleases :many
 -- AbandonedReleases returns the Releasing leases that their own process will not see
 -- through: those ended from outside, and those that have taken longer than grace.
