@@ -380,7 +380,7 @@ func (c *call) frame(v view, content templ.Component, failure string) templ.Comp
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
-			templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 34, "</div></main><dialog id=\"dialog\" aria-labelledby=\"dialog-title\"><div id=\"dialog-content\"></div></dialog><section id=\"toasts\" popover=\"manual\" aria-label=\"Notifications\" aria-live=\"polite\"></section><div id=\"tip\" popover=\"manual\" role=\"tooltip\"></div><template id=\"no-answer\">")
+			templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 34, "</div></main><dialog id=\"dialog\" aria-labelledby=\"dialog-title\"><div id=\"dialog-content\"></div></dialog><section id=\"toasts\" aria-label=\"Notifications\" aria-live=\"polite\"></section><div id=\"tip\" popover=\"manual\" role=\"tooltip\"></div><template id=\"no-answer\">")
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}

@@ -191,7 +191,15 @@ func (c *call) waiters() error {
 // the viewer has flipped, from open on a table's page or after Expand all, and else from closed.
 // A row that the filter shows for its waiters also starts open.
 func (c *call) isOpen(r row) bool {
-	return slices.Contains(c.r.Form["flip"], r.ID) != (c.get("expand") != "" || c.r.URL.Path == "/table" || r.forWaiters)
+	return slices.Contains(c.r.Form["flip"], r.flipKey()) != (c.get("expand") != "" || c.r.URL.Path == "/table" || r.forWaiters)
+}
+
+// flipKey keeps a row that was opened before the filter was typed from being shut by it.
+func (r row) flipKey() string {
+	if r.forWaiters {
+		return r.ID + ".waiters"
+	}
+	return r.ID
 }
 
 // withFirst returns the resources with one of them moved to the front.

@@ -59,11 +59,10 @@ func (a *applier) awaitEffects(ctx context.Context, h *holder.Holding, r *record
 
 // failingMutation is the error of a change whose mutation fails, and is retried by ClickHouse for ever.
 func failingMutation(h *holder.Holding, table, id, cause string) error {
-	return lockengine.Errorf(lockengine.Failed, "the change is partly applied: its mutation %s of %s is failing: %s. "+
-		"ClickHouse keeps retrying it, and the table stays locked until it succeeds or is killed. "+
+	return lockengine.Errorf(lockengine.Failed, "the change is partly applied: its mutation %s is failing, and %s stays locked until that succeeds or is killed. "+
 		"The change's submitter, or someone with %s, can use Kill mutation ('tablelock kill-mutation %s %[1]s'). "+
-		"That undoes nothing: a new column type, and the parts already rewritten, stay until another change repairs them",
-		id, table, cause, access.LocksManage, h.ID)
+		"That undoes nothing: a new column type, and the parts already rewritten, stay until another change repairs them. ClickHouse says: %[5]s",
+		id, table, access.LocksManage, h.ID, cause)
 }
 
 // account adds the unfinished mutations to those that a change waits for. If the list is

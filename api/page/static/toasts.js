@@ -17,7 +17,6 @@ export const changed = () => document.dispatchEvent(new Event("tablelock:changed
  */
 export function placeToasts(parent) {
   if (toasts.parentElement !== parent) parent.append(toasts);
-  if (!toasts.matches(":popover-open")) toasts.showPopover();
 }
 
 // showLastToast makes room for the toast that was just added.
@@ -69,7 +68,6 @@ function followEndings() {
 }
 
 export function runToasts() {
-  placeToasts(document.body);
   toasts.addEventListener("click", (event) => {
     const toast = closest(event, "[data-dismiss]")?.closest(".toast");
     if (!toast) return;
