@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/chromedp/chromedp"
 	"github.com/coreos/go-oidc/v3/oidc"
 	"github.com/coreos/go-oidc/v3/oidc/oidctest"
 	"github.com/stretchr/testify/assert"
@@ -22,6 +23,7 @@ import (
 	"github.com/tablelock/tablelock/internal/config"
 	"github.com/tablelock/tablelock/internal/model/access"
 	"github.com/tablelock/tablelock/test/kit/servertest"
+	"github.com/tablelock/tablelock/test/kit/testsso"
 )
 
 // provider signs anyone in at once. Its claims replace those of a valid identity, and null removes one.
@@ -116,4 +118,34 @@ func TestSingleSignOn(t *testing.T) {
 	b.visit("/jobs")
 	b.see("h1", "Sign in")
 	assert.NotContains(t, s.Log(), "client-secret")
+}
+
+func TestSingleSignOnWithARealProvider(t *testing.T) {
+	useBrowser(t)
+	p, cfg := testsso.Start(t), calm()
+	cfg.OIDC = config.OIDC{Issuer: p.Issuer, ClientID: "tablelock", ClientSecret: "client-secret", AssumeVerified: true}
+	s := servertest.Start(t, cfg)
+	s.Token(t, "ops@example.com", access.LocksView)
+	p.AddClient(t, cfg.OIDC.ClientID, cfg.OIDC.ClientSecret, s.URL+"/sign-in/callback")
+	p.AddUser(t, "stranger", "stranger@example.com")
+	p.AddUser(t, "ops", "Ops@example.com")
+
+	b := newTab(t, s.URL)
+	signIn := func(name string) {
+		b.visit("/jobs?mine=1")
+		b.click("a", "Use single sign-on")
+		b.until("location.pathname === '/login.html'")
+		b.do(chromedp.Navigate(b.value(testsso.LogIn(name))))
+	}
+	signIn("stranger")
+	b.see(".notice", "stranger@example.com is not a user")
+	b.plain()
+	signIn("ops")
+	b.see(".account", "ops@example.com")
+	b.see("[name=mine]:checked")
+
+	// The tab of someone who is removed offers to sign in again.
+	require.NoError(t, s.Service.Directory.RemoveUser(t.Context(), s.Admin, "ops@example.com"))
+	b.click("#refresh")
+	b.see("#failure a", "Sign in")
 }
