@@ -90,7 +90,9 @@ func TestQueuedChangeFailsOrIsCancelled(t *testing.T) {
 	b.see("#dialog-content", "Run when free")
 	w.sql(`UPDATE tablelock.changes SET offer_expires_at = now() WHERE status = 'offered'`)
 	b.click("dialog button", "Run when free")
-	b.toast("Not queued", "expired")
+	b.see(".toast", "Not queued", "expired")
+	b.plain()
+	b.toast("Not queued")
 	b.editorHolds(bad)
 
 	b.click("button", "Truncate")
@@ -119,6 +121,9 @@ func TestQueuedChangeFailsOrIsCancelled(t *testing.T) {
 	watching.see(".toast", "Change failed", sales, "missing")
 	watching.click(".toast a", "Open the job")
 	watching.see("main", "Failed", "schema change", bad)
+	watching.visit("/jobs?status=failed")
+	watching.see("tr", "DROP COLUMN missing")
+	watching.lacks(".jobs tbody tr + tr")
 	assert.EqualValues(t, 3, w.Env.Count(t, "SELECT count() FROM sales"))
 }
 
@@ -205,5 +210,5 @@ func TestLoadsStartedByHand(t *testing.T) {
 	b.see("#step-costs", "nightly on "+sales)
 	b.accessible()
 	b.click("a", "Earlier")
-	b.see(".empty", "No locks")
+	b.see(".empty", "No locks in this period")
 }

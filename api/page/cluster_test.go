@@ -1,6 +1,7 @@
 package page_test
 
 import (
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -29,13 +30,14 @@ func TestKillMutationAndDeclareGoneOnReplicas(t *testing.T) {
 	}
 
 	id := w.hold(job("load"), lockengine.Fact("notes"))
-	env.Second.Exec(t, "SYSTEM STOP FETCHES notes")
-	require.NoError(t, env.Cluster.Link(1).Kill())
+	// A replica that is frozen keeps its ZooKeeper session. One that is cut off takes over a minute to get another.
+	require.NoError(t, env.Cluster.Replica(1).Signal(syscall.SIGSTOP))
+	defer func() { assert.NoError(t, env.Cluster.Replica(1).Signal(syscall.SIGCONT)) }()
 	env.Exec(t, "INSERT INTO notes VALUES (2, 'new')")
 	_, err := w.Service.Holder.Release(t.Context(), id, lease.Done, "")
 	require.NoError(t, err)
 	b := w.open(w.AdminToken, "/locks")
-	b.see(row(id), "Releasing", "has lost ZooKeeper")
+	b.see(row(id), "Releasing", "does not answer")
 	b.plain()
 	b.screenshot()
 	b.click(row(id)+" button", "Declare gone")

@@ -309,6 +309,7 @@ func stateNote(h *admin.Holder) string {
 }
 
 func waitNoun(waits []lease.Wait) string {
+	waits = distinctWaits(waits)
 	kind := waits[0].Kind
 	switch {
 	case slices.ContainsFunc(waits, func(w lease.Wait) bool { return w.Kind != kind }):

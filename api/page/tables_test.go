@@ -62,6 +62,7 @@ func (w *world) failAChange(table string) {
 	b.plain()
 	b.click("dialog button", "Close")
 	b.see("#mine", "is partly applied", "Failing: Code: 6", "Queued")
+	assert.Equal(w.t, "1", b.value(`String(document.querySelectorAll("#mine .remaining button").length)`), "one button, on any number of replicas")
 	b.screenshot()
 	b.click("#mine button", "Kill mutation")
 	b.click("dialog button", "Kill mutation")
@@ -104,6 +105,10 @@ func TestTablesOfEverySort(t *testing.T) {
 	w.Env.Exec(t, "CREATE TABLE notes ENGINE = MergeTree ORDER BY id AS SELECT 1 AS id, 'abc' AS note")
 	w.failAChange(db + ".notes")
 
+	b.visit("/jobs?status=failed")
+	b.see("tr", "MODIFY COLUMN note", "Failed")
+	b.lacks(".jobs tbody tr + tr")
+	b.lacks("tr", "default")
 	b.visit("/jobs?load=absent&mine=1")
 	b.see(".empty", "No job matches", "the load absent, only mine")
 }

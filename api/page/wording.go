@@ -13,11 +13,12 @@ var forOthers = regexp.MustCompile(strings.Join([]string{
 	` with 'tablelock [^']*'`,
 	`; 'tablelock [^']*' [a-z ]*[a-z]`,
 	` \(job [0-9a-f]{8}-[0-9a-f-]+\)`,
+	`(the (?:job|change|lease)) [0-9a-f]{8}-[0-9a-f-]{27}`,
 	` with the same id`,
 }, "|"))
 
 // forPage returns a message of the service's as the page shows it.
-func forPage(message string) string { return forOthers.ReplaceAllString(message, "") }
+func forPage(message string) string { return forOthers.ReplaceAllString(message, "${1}") }
 
 // plainStart does not match a table or an email address, whose case must be kept.
 var plainStart = regexp.MustCompile(`^[a-z]+[ ,]`)

@@ -13,6 +13,7 @@ func TestAdviceForTheCommandLineIsLeftOut(t *testing.T) {
 		"there is no job \"j\"; 'tablelock job list' lists them. Nothing was changed":   "There is no job \"j\". Nothing was changed.",
 		"an admin can make one with 'tablelock token create EMAIL'":                     "An admin can make one.",
 		"held by a schema change (job 0a1b2c3d-0000-5000-8000-000000000000) since noon": "Held by a schema change since noon.",
+		"the job 0a1b2c3d-0000-5000-8000-000000000000 has already ended":                "The job has already ended.",
 		"held by an OPTIMIZE (job nightly)":                                             "Held by an OPTIMIZE (job nightly).",
 		"run it in ClickHouse itself, under 'tablelock run' if it needs a lock":         "Run it in ClickHouse itself, under 'tablelock run' if it needs a lock.",
 	} {

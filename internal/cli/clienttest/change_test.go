@@ -23,7 +23,9 @@ func (f fixture) columns() uint64 {
 
 func TestAChangeOnAFreeTable(t *testing.T) {
 	f := setUp(t)
-	assert.Contains(t, f.run(0, "change", "submit", "--dry-run", "--sql", addTier), "X on "+f.Env.Database+".customers")
+	preview := f.run(0, "change", "submit", "--dry-run", "--sql", addTier)
+	assert.Contains(t, preview, "X on "+f.Env.Database+".customers")
+	assert.Contains(t, preview, "Only the syntax, the permissions and the locks were checked")
 	assert.EqualValues(t, 2, f.columns())
 	for range 2 {
 		assert.Equal(t, change.Applied, asJSON[rest.Change](f.shell, 0, "change", "submit", "--id", "tier", "--sql", addTier).Status)
