@@ -24,6 +24,8 @@ var (
 		"DROP PARTITION", "DROP PART", "DETACH PARTITION", "DETACH PART", "DROP DETACHED PARTITION", "DROP DETACHED PART",
 		"ATTACH PARTITION", "ATTACH PART", "REPLACE PARTITION", "MOVE PARTITION", "MOVE PART", "FORGET PARTITION",
 	}
+	// mutatingCommands leave the table's definition, and any rows that arrive later, as they are.
+	mutatingCommands = []string{"UPDATE", "DELETE", "MATERIALIZE", "APPLY", "REWRITE PARTS"}
 )
 
 func (a *analysis) alter(verb string, ts tokens) error {
@@ -33,7 +35,7 @@ func (a *analysis) alter(verb string, ts tokens) error {
 	}
 	a.scope = a.writes[0].Database
 	var labels []string
-	commentsOnly, query := true, false
+	commentsOnly, query, mutates, updatesOrDeletes := true, false, true, true
 	for ; rest.starts("("); rest = skip(rest[rest.closing(0)+1:], ",") {
 		command := rest.inside(0)
 		label, err := a.command(command)
@@ -42,12 +44,15 @@ func (a *analysis) alter(verb string, ts tokens) error {
 		}
 		labels = append(labels, label)
 		commentsOnly = commentsOnly && isComment(command)
+		mutates = mutates && slices.ContainsFunc(mutatingCommands, command.starts)
+		updatesOrDeletes = updatesOrDeletes && command.get(0).is("UPDATE", "DELETE")
 		query = query || command.starts("MODIFY QUERY")
 	}
 	if rest = skipFormat(rest); len(labels) == 0 || len(rest) > 0 && !rest.starts("SETTINGS") {
 		return unsupported("this form of ALTER TABLE is not known to tablelock; leave out anything after its commands but FORMAT and SETTINGS")
 	}
 	a.label += " " + strings.Join(labels, ", ")
+	a.onlyMutates, a.updatesOrDeletes = mutates, updatesOrDeletes
 	if commentsOnly {
 		a.kind = lockengine.KindMetadata
 	}

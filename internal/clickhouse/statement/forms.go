@@ -131,6 +131,7 @@ func (a *analysis) rows(verb string, ts tokens) error {
 	if _, err := a.subject(verb, ts); err != nil {
 		return err
 	}
+	a.onlyMutates, a.updatesOrDeletes = true, true
 	// DELETE looks in the table's database. UPDATE looks in the current one,
 	// unless a setting turns it into a mutation.
 	if a.scope = a.writes[0].Database; verb == "UPDATE" && a.scope != a.database {
@@ -198,6 +199,9 @@ func (a *analysis) index(verb string, ts tokens) error {
 
 // settings refuses settings that would undo a holder's guarantees or hide SQL in a string.
 func (a *analysis) settings(ts tokens) error {
+	if a.client != nil {
+		return nil
+	}
 	for i, t := range ts {
 		if t.raw != "SETTINGS" && t.raw != "SETTING" {
 			continue

@@ -114,6 +114,8 @@ type analysis struct {
 	Classifier
 	ctx context.Context //nolint:containedctx // it lives for one call
 
+	// client is set for a statement that runs as the proxy's client, whose own grants decide what it may reach.
+	client *Scope
 	// database completes table names that have none.
 	database string
 	// whole is the statement in ClickHouse's spelling, and given as it was written.
@@ -139,6 +141,8 @@ type analysis struct {
 	grant bool
 	// selects is set once a SELECT has been seen.
 	selects bool
+	// onlyMutates is set if it only rewrites rows that are already there, and updatesOrDeletes if it does so by UPDATE and DELETE alone.
+	onlyMutates, updatesOrDeletes bool
 
 	// scope is the database in which ClickHouse looks for the tables that
 	// expressions name without one. It is empty where that is not certain.
@@ -166,6 +170,8 @@ func (a *analysis) plan() Plan {
 	}
 	// A change to a plain table reaches none of its views, unless it inserts rows. A fact lock marks that.
 	p.Request.NoViews = !a.links.forwards && !takes(p.Request, lockengine.KindFact) && !takes(p.Request, lockengine.KindRead)
+	// A table that passes the change on may be a Buffer, which also writes the rows that it holds.
+	p.Request.BesideAppends = a.onlyMutates && !a.links.forwards
 	return p
 }
 
@@ -203,7 +209,7 @@ func unsupported(format string, args ...any) error {
 
 // outside refuses something that reaches files or other hosts, unless it is allowed.
 func (a *analysis) outside(what, name string) error {
-	if slices.ContainsFunc(a.Allow, func(allowed string) bool { return strings.EqualFold(allowed, name) }) {
+	if a.client != nil || slices.ContainsFunc(a.Allow, func(allowed string) bool { return strings.EqualFold(allowed, name) }) {
 		return nil
 	}
 	return unsupported("the %s %s can reach files or other hosts; to permit it, add %s to changes.allow in tablelock.yaml", what, name, name)

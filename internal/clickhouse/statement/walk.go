@@ -146,6 +146,9 @@ func (w *walk) identifier(name string) error {
 }
 
 func (w *walk) add(parts []string) error {
+	if len(parts) == 1 && w.client != nil && slices.Contains(w.client.Temporary, parts[0]) {
+		return nil
+	}
 	if len(parts) == 1 {
 		parts = []string{w.scope, parts[0]}
 	}
@@ -211,6 +214,8 @@ func (w *walk) aliased(name string) bool {
 func (w *walk) tableFunction(n *node) error {
 	name, args := w.unmask(n.name()), n.arguments()
 	switch lower := strings.ToLower(name); {
+	case lower == "input" && w.client != nil:
+		return nil
 	case lower == "dictionary":
 		return w.named("the table function dictionary", args)
 	case lower == "format" && len(args) > 0 && !strings.Contains(strings.ToLower(args[0].detail), "values") && args[0].kind != "Function":
