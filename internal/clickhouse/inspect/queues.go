@@ -22,8 +22,9 @@ type Queue struct {
 // AsyncQueue is one node's asynchronous inserts.
 type AsyncQueue struct {
 	Location
-	// Leases have an insert in the queue.
+	// Leases and Tables have an insert in the queue.
 	Leases []string
+	Tables []lockengine.Table
 	// Flushing means that some insert, whoever's, may have left the queue and not yet landed.
 	Flushing bool
 }
@@ -75,12 +76,13 @@ func (s *checker) readQueueTables() {
 // after the count is read, there are none.
 func (s *checker) readAsync() {
 	type insert struct {
+		TableName
 		ID string `json:"id"`
 	}
 	type count struct {
 		Pending int `json:"pending"`
 	}
-	const queued = "SELECT arrayJoin(entries.query_id) AS id FROM system.asynchronous_inserts"
+	const queued = "SELECT database, table AS name, arrayJoin(entries.query_id) AS id FROM system.asynchronous_inserts"
 	before := make(map[answer[insert]]bool)
 	for _, a := range read[insert](s, queued) {
 		before[a] = true
@@ -93,7 +95,7 @@ func (s *checker) readAsync() {
 			if a.Location == c.Location && before[a] {
 				delete(before, a)
 				unexplained--
-				q.Leases = append(q.Leases, lease.Tagged(a.row.ID))
+				q.Leases, q.Tables = append(q.Leases, lease.Tagged(a.row.ID)), append(q.Tables, a.row.Table())
 			}
 		}
 		q.Flushing = unexplained > 0

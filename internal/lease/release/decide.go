@@ -56,6 +56,7 @@ func decide(l *lease.Lease, open []lease.Wait, before progress, c check) decisio
 	}
 	// It can send nothing more, so all that it has sent is on its way.
 	to := destination{lease: l.ID, tables: tables, merges: l.Effects.Optimized || len(l.Tables(lease.IsOptimize)) > 0}
+	to.ownQueryIDs = l.HeldByProxy()
 	d.delivery, d.backlogs, d.command = d.delivery.advance(to, c)
 	d.left = d.left.without(inspect.Filter(d.left.mutations, d.delivery.isLater))
 	if d.mutating = !d.left.isEmpty(); before.mutating && !d.mutating {

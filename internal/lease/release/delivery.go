@@ -17,6 +17,8 @@ type destination struct {
 	tables []lockengine.Table
 	// merges makes a delivery wait for the replicas' merges too, as after an OPTIMIZE.
 	merges bool
+	// ownQueryIDs means that its statements keep their clients' ids, so any queued insert into its tables may be its own.
+	ownQueryIDs bool
 }
 
 // delivery follows what a lease has sent until every replica has it. It must
@@ -151,7 +153,9 @@ func (d *delivery) inAsyncQueues(c check) (left []inspect.Backlog) {
 	}
 	var nodes []inspect.Location
 	for _, q := range c.Async {
-		if (q.Flushing || slices.Contains(q.Leases, d.lease)) && (d.async == nil || slices.Contains(d.async, q.Location)) {
+		queued := slices.Contains(q.Leases, d.lease) ||
+			d.ownQueryIDs && slices.ContainsFunc(q.Tables, func(t lockengine.Table) bool { return slices.Contains(d.tables, t) })
+		if (q.Flushing || queued) && (d.async == nil || slices.Contains(d.async, q.Location)) {
 			nodes = append(nodes, q.Location)
 			left = append(left, inspect.Backlog{Replica: q.Replica,
 				Message: "ClickHouse still has rows in the asynchronous insert queue" + q.On() + c.ran.failure(flushAsync, "flush it")})

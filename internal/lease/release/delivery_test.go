@@ -2,6 +2,7 @@ package release
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"net/http"
@@ -59,12 +60,16 @@ func TestAsynchronousInsertsAreFlushedUnlessAllAreOthersAndStillQueued(t *testin
 	for name, c := range map[string]struct {
 		pending int
 		queued  string
+		// proxyOf is the table of a proxy's lease.
+		proxyOf string
 		flushed bool
 	}{
-		"others', all in the queue":   {2, "['a', 'b']", false},
-		"one has left the queue":      {2, "['a']", true},
-		"the holder's, in the queue":  {1, "['" + lease.Tag(leaseID) + "-1']", true},
-		"the real table, and a count": {1, "", true},
+		"others', all in the queue":   {2, "['a', 'b']", "", false},
+		"one has left the queue":      {2, "['a']", "", true},
+		"the holder's, in the queue":  {1, "['" + lease.Tag(leaseID) + "-1']", "", true},
+		"the real table, and a count": {1, "", "", true},
+		"into a proxy's table":        {1, "['a']", "t", true},
+		"beside a proxy's table":      {1, "['a']", "u", false},
 	} {
 		var flushes atomic.Int32
 		w := through(t, env.ClickHouseURL, func(sql string) string {
@@ -73,11 +78,13 @@ func TestAsynchronousInsertsAreFlushedUnlessAllAreOthersAndStillQueued(t *testin
 				return "SELECT 1"
 			}
 			if c.queued != "" {
-				sql = strings.ReplaceAll(sql, "arrayJoin(entries.query_id) AS id FROM system.asynchronous_inserts", "arrayJoin("+c.queued+") AS id")
+				sql = strings.ReplaceAll(sql, "database, table AS name, arrayJoin(entries.query_id) AS id FROM system.asynchronous_inserts",
+					"'"+env.Database+"' AS database, 't' AS name, arrayJoin("+c.queued+") AS id")
 			}
 			return strings.ReplaceAll(sql, "system.metrics", fmt.Sprintf("(SELECT 'PendingAsyncInsert' AS metric, %d AS value)", c.pending))
 		})
-		d := Track(w, leaseID, []lockengine.Table{{Database: env.Database, Name: "t"}}, false)
+		d := Track(w, leaseID, []lockengine.Table{{Database: env.Database, Name: cmp.Or(c.proxyOf, "t")}}, false)
+		d.to.ownQueryIDs = c.proxyOf != ""
 		assert.Equal(t, c.flushed, len(advance(t, d)) > 0, name)
 		teststack.Eventually(t, name, func() bool { return len(advance(t, d)) == 0 })
 		assert.Equal(t, c.flushed, flushes.Load() == 1, name)
