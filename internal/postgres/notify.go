@@ -21,13 +21,14 @@ import (
 
 // The channels of NOTIFY, each with what its payload names.
 const (
-	ChangeChannel   = "tablelock_changes"   // a change whose status has changed
-	LoadChannel     = "tablelock_load_runs" // a run of a load that has ended
-	EventChannel    = "tablelock_events"    // a person who has a new event
-	SettingsChannel = "tablelock_settings"  // nothing: the server's settings have changed
-	DiscoverChannel = "tablelock_discover"  // a holder's node that the settings do not know
-	batchChannel    = "tablelock_batches"   // the hash of a queue whose expected batch is numbered
-	leaseChannel    = "tablelock_leases"    // id:state for each lease that changed, between commas
+	ChangeChannel   = "tablelock_changes"        // a change whose status has changed
+	LoadChannel     = "tablelock_load_runs"      // a run of a load that has ended
+	EventChannel    = "tablelock_events"         // a person who has a new event
+	SettingsChannel = "tablelock_settings"       // nothing: the server's settings have changed
+	DiscoverChannel = "tablelock_discover"       // a holder's node that the settings do not know
+	batchChannel    = "tablelock_batches"        // the hash of a queue whose expected batch is numbered
+	leaseChannel    = "tablelock_leases"         // id:state for each lease that changed, between commas
+	sessionChannel  = "tablelock_proxy_sessions" // key:change for a proxy's session that was saved or deleted
 )
 
 // listener shares one connection among all subscriptions.
@@ -50,7 +51,7 @@ func (l *listener) run() {
 	conn := pgxlisten.Listener{
 		Connect: func(ctx context.Context) (*pgx.Conn, error) { return pgx.ConnectConfig(ctx, l.config) }, ReconnectDelay: 200 * time.Millisecond,
 	}
-	for _, channel := range []string{ChangeChannel, LoadChannel, EventChannel, SettingsChannel, DiscoverChannel, batchChannel, leaseChannel} {
+	for _, channel := range []string{ChangeChannel, LoadChannel, EventChannel, SettingsChannel, DiscoverChannel, batchChannel, leaseChannel, sessionChannel} {
 		conn.Handle(channel, l)
 	}
 	for live := true; live; {

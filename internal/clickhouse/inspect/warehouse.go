@@ -156,11 +156,16 @@ func (w *Warehouse) Replicas() map[string]string {
 	return maps.Clone(w.replicas)
 }
 
+// AccountOf returns the account that reaches one of the Identities, or nil.
+func (w *Warehouse) AccountOf(identity lease.Identity) *clickhouse.Account {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.logins[identity]
+}
+
 // CloseSession fences a session. Any error means that it may still be usable.
 func (w *Warehouse) CloseSession(ctx context.Context, s lease.Session) error {
-	w.mu.Lock()
-	a := w.logins[s.Identity]
-	w.mu.Unlock()
+	a := w.AccountOf(s.Identity)
 	if a == nil {
 		return fmt.Errorf("no address in CLICKHOUSE_URL or clickhouse.writers reaches it as the user %s", s.User)
 	}

@@ -64,8 +64,15 @@ func (f *Fence) noteStatement(ctx context.Context, req *http.Request, params url
 	}
 	own = own || f.history.ownDedup[session] || dedupSetting.MatchString(params.Encode()+"&"+f.Account.Settings.Encode())
 	if f.history.effects.Deleted && !own {
-		// From 26.2 the second setting overrides the first, unless it has this value.
-		maps.Copy(params, f.Login.Permitted(url.Values{"insert_deduplicate": {"0"}, "deduplicate_insert": {"backward_compatible_choice"}}))
+		maps.Copy(params, f.Login.Permitted(NoDedup()))
 	}
 	return nil
 }
+
+// NoDedup returns the settings that turn deduplication off. From 26.2 the second overrides the first, unless it has this value.
+func NoDedup() url.Values {
+	return url.Values{"insert_deduplicate": {"0"}, "deduplicate_insert": {"backward_compatible_choice"}}
+}
+
+// SetsDedup reports whether text gives a value to a setting that decides how inserts are deduplicated.
+func SetsDedup(text string) bool { return dedupSetting.MatchString(text) }

@@ -31,7 +31,11 @@ func Open(ctx context.Context, a *clickhouse.Account, as clickhouse.Login, lease
 	return lease.Session{ID: id, Identity: identity}, err
 }
 
-// touch fails unless the session is open and idle, and restarts its idle time.
+// Touch fails unless the session is open and idle, and restarts its idle time.
+func Touch(ctx context.Context, a *clickhouse.Account, s lease.Session) error {
+	return touch(ctx, a, s, nil)
+}
+
 func touch(ctx context.Context, a *clickhouse.Account, s lease.Session, params url.Values) error {
 	ctx, cancel := context.WithTimeout(ctx, clickhouse.QueryTimeout)
 	defer cancel()

@@ -76,7 +76,7 @@ func Refusal(err error) *Exception {
 	case lockengine.Cancelled:
 		kind = Cancelled
 	}
-	return kind.Errorf("%s: %v", code, err)
+	return kind.Errorf("%s: %s", code, strings.TrimPrefix(err.Error(), string(code)+": "))
 }
 
 // Failure is what a client is told of a statement that was sent and not seen to end.
