@@ -17,6 +17,6 @@ RUN apt-get update \
 COPY --from=build /tablelock /usr/local/bin/tablelock
 COPY deploy/tablelock.yaml /etc/tablelock/tablelock.yaml
 USER 10001:10001
-EXPOSE 8480
+EXPOSE 8480 8124 9001
 ENTRYPOINT ["tablelock"]
 CMD ["serve", "--config", "/etc/tablelock/tablelock.yaml"]

@@ -114,7 +114,7 @@ services:
       DATABASE_URL: postgres://tablelock:${POSTGRES_PASSWORD}@postgres:5432/tablelock?sslmode=disable
       CLICKHOUSE_URL: http://tablelock:${CLICKHOUSE_PASSWORD}@clickhouse:8123
       TEMPORAL_ADDRESS: temporal:7233
-    ports: ["127.0.0.1:8480:8480"]
+    ports: ["127.0.0.1:8480:8480", "127.0.0.1:8124:8124", "127.0.0.1:9001:9001"]
     volumes: ["./deploy/tablelock.yaml:/etc/tablelock/tablelock.yaml:ro"]
     read_only: true
     tmpfs: [/tmp]

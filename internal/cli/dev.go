@@ -21,10 +21,12 @@ import (
 
 	"github.com/tablelock/tablelock/api/page"
 	"github.com/tablelock/tablelock/internal/auth"
+	"github.com/tablelock/tablelock/internal/clickhouse"
 	"github.com/tablelock/tablelock/internal/config"
 	"github.com/tablelock/tablelock/internal/dev/devstack"
 	"github.com/tablelock/tablelock/internal/dev/sample"
 	"github.com/tablelock/tablelock/internal/model/access"
+	"github.com/tablelock/tablelock/internal/proxy"
 	"github.com/tablelock/tablelock/internal/server"
 	"github.com/tablelock/tablelock/lockengine"
 )
@@ -111,13 +113,52 @@ func (d *devRun) run(ctx context.Context) (err error) {
 		}
 	}
 	if port == "0" {
-		free, err := d.stack.FreePort("tablelock")
+		free, err := d.stack.Port("tablelock", 0)
 		if err != nil {
 			return err
 		}
 		d.cfg.Listen = net.JoinHostPort(host, strconv.Itoa(free))
 	}
+	if err := d.placeProxy(port == "0"); err != nil {
+		return err
+	}
 	return d.serve(ctx)
+}
+
+// placeProxy gives each protocol a port on loopback, unless the file names its address.
+func (d *devRun) placeProxy(freePorts bool) error {
+	p := &d.cfg.Proxy
+	p.ClickHouseNative = cmp.Or(p.ClickHouseNative, d.stack.ClickHouseNodes[0].NativeAddr)
+	for _, listener := range []struct {
+		name     string
+		address  *string
+		standard int
+	}{{"proxy_http", &p.HTTP, 8124}, {"proxy_native", &p.Native, 9001}} {
+		if *listener.address == "" || freePorts {
+			port, err := d.stack.Port(listener.name, listener.standard)
+			if err != nil {
+				return err
+			}
+			*listener.address = net.JoinHostPort("127.0.0.1", strconv.Itoa(port))
+		}
+	}
+	return nil
+}
+
+// proxyURLs are the proxy's addresses, with the user of the stack's ClickHouse address.
+func proxyURLs(p *proxy.Proxy, opts server.Options) (overHTTP, native string, _ error) {
+	account, err := clickhouse.ParseAccount(opts.ClickHouseURL)
+	if err != nil {
+		return "", "", err
+	}
+	h, n := account.LoginAt("http", p.HTTP), account.LoginAt("clickhouse", p.Native)
+	if database := account.Database(); database != "default" {
+		n.Path = "/" + database
+	}
+	if opts.Config.Proxy.TLS.CertFile != "" {
+		h.Scheme, n.RawQuery = "https", "secure=true"
+	}
+	return h.String(), n.String(), nil
 }
 
 func (d *devRun) serve(ctx context.Context) (err error) {
@@ -193,6 +234,8 @@ type devReady struct {
 	SignInURL     string `json:"sign_in_url"`
 	TemporalUIURL string `json:"temporal_ui_url,omitempty"`
 	EnvFile       string `json:"env_file"`
+	ProxyHTTP     string `json:"proxy_http"`
+	ProxyNative   string `json:"proxy_native"`
 	// Given names the variables whose services dev did not start.
 	Given []string `json:"given"`
 }
@@ -202,13 +245,19 @@ func (d *devRun) announce(ctx context.Context, srv *server.Server, opts server.O
 	if err != nil {
 		return err
 	}
-	ready := devReady{URL: srv.URL, TemporalUIURL: opts.Config.TemporalUIURL, Given: d.stack.Given()}
+	ready := devReady{URL: srv.URL, TemporalUIURL: opts.Config.TemporalUIURL, ProxyHTTP: srv.Proxy.HTTP, ProxyNative: srv.Proxy.Native, Given: d.stack.Given()}
 	if ready.SignInURL, err = page.SignInLink(ctx, srv.Service, srv.URL, token); err != nil {
+		return err
+	}
+	proxyURL, proxyNativeURL, err := proxyURLs(srv.Proxy, opts)
+	if err != nil {
 		return err
 	}
 	ready.EnvFile, err = d.stack.WriteEnv([]devstack.Var{
 		{Name: "TABLELOCK_URL", Value: srv.URL},
 		{Name: "TABLELOCK_TOKEN", Value: token},
+		{Name: "TABLELOCK_PROXY_URL", Value: proxyURL},
+		{Name: "TABLELOCK_PROXY_NATIVE_URL", Value: proxyNativeURL},
 		{Name: "DATABASE_URL", Value: opts.DatabaseURL},
 		{Name: "CLICKHOUSE_URL", Value: opts.ClickHouseURL},
 		{Name: "TEMPORAL_ADDRESS", Value: d.stack.TemporalAddress},
@@ -225,6 +274,7 @@ func (r devReady) print(w io.Writer) {
 	if r.TemporalUIURL != "" {
 		fmt.Fprintf(w, "  Temporal UI  %s\n", r.TemporalUIURL)
 	}
+	fmt.Fprintf(w, "  Proxy        %s for HTTP, %s for the native protocol\n", r.ProxyHTTP, r.ProxyNative)
 	for _, name := range r.Given {
 		fmt.Fprintf(w, "  Using        the service in $%s\n", name)
 	}

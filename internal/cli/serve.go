@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -17,11 +18,12 @@ import (
 func init() { register((*app).serve) }
 
 func (a *app) serve() *cobra.Command {
-	var path, listen, level, format string
+	var f serveFlags
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the API, the page and the lock worker against existing services",
 		Long: `Runs until it is interrupted. Any number of servers may run at once.
+It runs the proxy too, if the configuration gives that an address.
 
 It reads DATABASE_URL, CLICKHOUSE_URL (an HTTP address) and Temporal's standard
 variables, such as TEMPORAL_ADDRESS, TEMPORAL_NAMESPACE and TEMPORAL_API_KEY.
@@ -29,41 +31,56 @@ It waits for a service that is down, and exits if one refuses those settings.
 
 Every call needs a token. 'tablelock user bootstrap EMAIL' makes the first.`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			opts := server.Options{DatabaseURL: os.Getenv("DATABASE_URL"), ClickHouseURL: os.Getenv("CLICKHOUSE_URL")}
-			if opts.Config, err = loadConfig(path); err != nil {
-				return err
-			}
-			if listen != "" {
-				opts.Config.Listen = listen
-			}
-			if opts.Log, err = a.logger(level, format); err != nil {
-				return err
-			}
-			if opts.Temporal, err = envconfig.LoadDefaultClientOptions(); err != nil {
-				return usagef("cannot read Temporal's settings: %v", err)
-			}
-			s, err := server.Start(cmd.Context(), opts)
-			if errors.Is(err, context.Canceled) {
-				return nil // It was told to stop while it waited for PostgreSQL.
-			} else if err != nil {
-				return err
-			}
-			if found, err := s.Service.Directory.HasAdmin(cmd.Context()); err == nil && !found {
-				opts.Log.Warn("there is no admin yet; make one with 'tablelock user bootstrap EMAIL'")
-			}
-			select {
-			case <-cmd.Context().Done():
-			case <-s.Failed():
-			}
-			return s.Close()
-		},
+		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd.Context(), a) },
 	}
-	cmd.Flags().StringVar(&path, "config", "", "the configuration file (default: "+defaultConfig+", if there is one)")
-	cmd.Flags().StringVar(&listen, "listen", "", "the address to serve on (default: the file's, or "+config.Default().Listen+")")
-	cmd.Flags().StringVar(&level, "log-level", "info", "debug, info, warn or error")
-	cmd.Flags().StringVar(&format, "log-format", "json", "json or text")
+	f.define(cmd)
+	cmd.Flags().StringVar(&f.listen, "listen", "", "the address to serve on (default: the file's, or "+config.Default().Listen+")")
 	return cmd
+}
+
+// serveFlags serve both serve and proxy.
+type serveFlags struct {
+	path, listen, level, format string
+	onlyProxy                   bool
+}
+
+func (f *serveFlags) define(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.path, "config", "", "the configuration file (default: "+defaultConfig+", if there is one)")
+	cmd.Flags().StringVar(&f.level, "log-level", "info", "debug, info, warn or error")
+	cmd.Flags().StringVar(&f.format, "log-format", "json", "json or text")
+}
+
+func (f *serveFlags) run(ctx context.Context, a *app) (err error) {
+	opts := server.Options{DatabaseURL: os.Getenv("DATABASE_URL"), ClickHouseURL: os.Getenv("CLICKHOUSE_URL"), OnlyProxy: f.onlyProxy}
+	if opts.Config, err = loadConfig(f.path); err != nil {
+		return err
+	}
+	if f.onlyProxy && !opts.Config.Proxy.Enabled() {
+		return usagef(`the proxy has no address; put one in %s, as in: proxy: {http: ":8124", native: ":9001"}`, cmp.Or(f.path, defaultConfig))
+	}
+	opts.Config.Listen = cmp.Or(f.listen, opts.Config.Listen)
+	if opts.Log, err = a.logger(f.level, f.format); err != nil {
+		return err
+	}
+	if opts.Temporal, err = envconfig.LoadDefaultClientOptions(); err != nil {
+		return usagef("cannot read Temporal's settings: %v", err)
+	}
+	s, err := server.Start(ctx, opts)
+	if errors.Is(err, context.Canceled) {
+		return nil // It was told to stop while it waited for PostgreSQL.
+	} else if err != nil {
+		return err
+	}
+	if !f.onlyProxy {
+		if found, err := s.Service.Directory.HasAdmin(ctx); err == nil && !found {
+			opts.Log.Warn("there is no admin yet; make one with 'tablelock user bootstrap EMAIL'")
+		}
+	}
+	select {
+	case <-ctx.Done():
+	case <-s.Failed():
+	}
+	return s.Close()
 }
 
 const defaultConfig = "tablelock.yaml"

@@ -22,6 +22,7 @@ type Config struct {
 	Workflows     []Workflow `yaml:"workflows"`
 	Loads         []LoadJob  `yaml:"loads"`
 	ClickHouse    ClickHouse `yaml:"clickhouse"`
+	Proxy         Proxy      `yaml:"proxy"`
 	Timing        Timing     `yaml:"timing"`
 	Changes       Changes    `yaml:"changes"`
 	OIDC          OIDC       `yaml:"oidc"`
@@ -32,7 +33,7 @@ type Config struct {
 	DefaultDatabase string `yaml:"-"`
 }
 
-// TLS names the server's certificate. Both files are set, or neither.
+// TLS names a listener's certificate. Both files are set, or neither.
 type TLS struct {
 	CertFile string `yaml:"cert_file"`
 	KeyFile  string `yaml:"key_file"`
@@ -146,6 +147,7 @@ func Default() Config {
 	return Config{
 		Listen:     "127.0.0.1:8480",
 		ClickHouse: ClickHouse{Fence: FenceSession},
+		Proxy:      Proxy{MaxWait: 4 * time.Minute, MaxConnections: 4096, MaxWaiting: 2048},
 		Timing: Timing{
 			Heartbeat:     10 * time.Second,
 			StaleAfter:    60 * time.Second,
@@ -184,6 +186,8 @@ func Load(path string) (Config, error) {
 	}
 	resolve(&cfg.TLS.CertFile)
 	resolve(&cfg.TLS.KeyFile)
+	resolve(&cfg.Proxy.TLS.CertFile)
+	resolve(&cfg.Proxy.TLS.KeyFile)
 	for i := range cfg.Loads {
 		resolve(&cfg.Loads[i].SQLFile)
 	}

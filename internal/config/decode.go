@@ -124,6 +124,14 @@ func (f *file) decode(n *yaml.Node, v reflect.Value, key string) error {
 		v.SetBool(text == "true")
 		return nil
 	}
+	if v.Kind() == reflect.Int {
+		n, err := strconv.Atoi(text)
+		if err != nil {
+			return f.errorf(key, "%q is not a whole number", written)
+		}
+		v.SetInt(int64(n))
+		return nil
+	}
 	d, err := parseDuration(text)
 	if err != nil {
 		return f.errorf(key, "%q is not a duration; write a number and a unit, such as 10s, 15m, 2h or 30d", written)

@@ -20,6 +20,7 @@ func (f *file) validate(c Config) error {
 		f.validateWorkflows(c.Workflows),
 		f.validateLoads(c.Loads),
 		f.validateClickHouse(c.ClickHouse),
+		f.validateProxy(c.Proxy),
 		f.validateTiming(c.Timing),
 		each("changes.allow", c.Changes.Allow, f.required),
 		f.validateOIDC(c.OIDC),
@@ -80,14 +81,27 @@ func (f *file) unique(key, name string, seen map[string]string) error {
 }
 
 func (f *file) validateServer(c Config) error {
-	_, port, _ := net.SplitHostPort(c.Listen) // a failure leaves the port empty
+	return cmp.Or(
+		f.hostPort("listen", c.Listen, "127.0.0.1:8480"),
+		f.validateTLS("tls", c.TLS),
+		f.optionalURL("public_url", c.PublicURL),
+		f.optionalURL("temporal_ui_url", c.TemporalUIURL),
+	)
+}
+
+func (f *file) hostPort(key, address, example string) error {
+	_, port, _ := net.SplitHostPort(address) // a failure leaves the port empty
 	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
-		return f.errorf("listen", "%q is not a host and port, such as 127.0.0.1:8480", c.Listen)
+		return f.errorf(key, "%q is not a host and port, such as %s", address, example)
 	}
-	if (c.TLS.CertFile == "") != (c.TLS.KeyFile == "") {
-		return f.errorf("tls", "set both cert_file and key_file")
+	return nil
+}
+
+func (f *file) validateTLS(key string, t TLS) error {
+	if (t.CertFile == "") != (t.KeyFile == "") {
+		return f.errorf(key, "set both cert_file and key_file")
 	}
-	return cmp.Or(f.optionalURL("public_url", c.PublicURL), f.optionalURL("temporal_ui_url", c.TemporalUIURL))
+	return nil
 }
 
 func (f *file) validatePatterns(key string, patterns []string) error {

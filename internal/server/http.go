@@ -37,21 +37,26 @@ func bind(ctx context.Context, cfg config.Config) (net.Listener, string, error) 
 // newHTTPServer sets no limit on whole requests or answers: uploads, long polls
 // and event streams set their own.
 func newHTTPServer(files config.TLS, log *zap.Logger) (*http.Server, error) {
-	s := &http.Server{
+	certificate, err := followCertificate("tls", files, log)
+	return &http.Server{
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       2 * time.Minute,
 		MaxHeaderBytes:    64 << 10,
 		ErrorLog:          zap.NewStdLog(log),
-	}
+		TLSConfig:         certificate,
+	}, err
+}
+
+// followCertificate returns nil if the configuration's key names no files.
+func followCertificate(key string, files config.TLS, log *zap.Logger) (*tls.Config, error) {
 	if files.CertFile == "" {
-		return s, nil
+		return nil, nil
 	}
 	c := &certificate{files: files, log: log}
 	if err := c.load(); err != nil {
-		return nil, lockengine.Errorf(lockengine.Invalid, "cannot use tls.cert_file and tls.key_file: %v", err)
+		return nil, lockengine.Errorf(lockengine.Invalid, "cannot use %[1]s.cert_file and %[1]s.key_file: %v", key, err)
 	}
-	s.TLSConfig = &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: c.get}
-	return s, nil
+	return &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: c.get}, nil
 }
 
 // certificate follows its files, so that renewing it needs no restart.

@@ -1,5 +1,5 @@
 // Package server assembles a tablelock server: the API, the page, the lock
-// worker and recovery. Any number may run at once against the same services.
+// worker, recovery and the proxy. Any number may run at once against the same services.
 package server
 
 import (
@@ -25,6 +25,7 @@ import (
 	"github.com/tablelock/tablelock/internal/config"
 	"github.com/tablelock/tablelock/internal/lease/backend"
 	"github.com/tablelock/tablelock/internal/lease/recovery"
+	"github.com/tablelock/tablelock/internal/proxy"
 	"github.com/tablelock/tablelock/internal/rest"
 	"github.com/tablelock/tablelock/internal/server/metrics"
 	"github.com/tablelock/tablelock/internal/service"
@@ -39,6 +40,8 @@ type Options struct {
 	Config                     config.Config
 	DatabaseURL, ClickHouseURL string
 	Temporal                   client.Options
+	// OnlyProxy leaves out everything but the proxy, and so the Server's URL and Service.
+	OnlyProxy bool
 	// Log may be nil.
 	Log *zap.Logger
 	// Mounted is for a server inside another program, which serves Handler itself.
@@ -51,6 +54,8 @@ type Server struct {
 	URL      string
 	Service  *service.Service
 	Temporal client.Client
+	// Proxy is nil unless it is configured.
+	Proxy *proxy.Proxy
 
 	log        *zap.Logger
 	clickHouse *clickhouse.Account
@@ -88,8 +93,15 @@ func (s *Server) start(ctx context.Context, opts Options) (err error) {
 		return err
 	}
 	// A second server started by mistake must fail before it shares its timing with the first.
-	if s.front, err = s.listen(ctx, opts); err != nil {
-		return err
+	if !opts.OnlyProxy {
+		if s.front, err = s.listen(ctx, opts); err != nil {
+			return err
+		}
+	}
+	if opts.Config.Proxy.Enabled() {
+		if err := s.listenProxy(ctx, opts.Config); err != nil {
+			return err
+		}
 	}
 	startup := s.newStartup(opts)
 	if err := startup.until(ctx, startup.serving); err != nil {
@@ -188,9 +200,14 @@ func (s *Server) Close() error {
 	s.closing.Do(func() {
 		s.stopServing()
 		s.starting.Wait()
+		var listeners sync.WaitGroup
 		if s.front != nil {
-			s.front.shutDown()
+			listeners.Go(s.front.shutDown)
 		}
+		if s.Proxy != nil {
+			listeners.Go(s.Proxy.Close)
+		}
+		listeners.Wait()
 		for _, stop := range slices.Backward(s.stops) {
 			stop()
 		}

@@ -52,12 +52,28 @@ func (s *Server) newStartup(opts Options) *startup {
 				}
 				return conn.Close(ctx)
 			},
-			use: func(ctx context.Context) error { return s.open(ctx, opts) },
+			use: func(ctx context.Context) error {
+				// This is tried again after an outage, which can come between the two.
+				if !opts.OnlyProxy && s.Service == nil {
+					if err := s.open(ctx, opts); err != nil {
+						return err
+					}
+				}
+				if s.Proxy == nil {
+					return nil
+				}
+				return s.openProxy(ctx, opts)
+			},
 		},
 		temporal: need{
 			name:  "Temporal",
 			probe: func(ctx context.Context) error { return reach.Temporal(ctx, s.Temporal, opts.Temporal) },
-			use:   func(context.Context) error { return s.work() },
+			use: func(context.Context) error {
+				if opts.OnlyProxy {
+					return nil
+				}
+				return s.work()
+			},
 		},
 		clickHouse: need{name: "ClickHouse", probe: func(ctx context.Context) error { return s.clickHouse.Probe(ctx) }},
 	}

@@ -15,10 +15,10 @@ const firstPort, lastPort = 20000, 32000
 
 func address(port int) string { return net.JoinHostPort(loopback, strconv.Itoa(port)) }
 
-// FreePort reserves a port for a listener of the caller's own. A folder gets the
-// same one each time while it is free.
-func (s *Stack) FreePort(name string) (int, error) {
-	port, err := s.port(name, 0)
+// Port reserves a port for a listener of the caller's own. A folder gets the same one
+// each time while it is free. standard, unless it is 0, is tried under Options.StandardPorts.
+func (s *Stack) Port(name string, standard int) (int, error) {
+	port, err := s.port(name, standard)
 	if err != nil {
 		return 0, err
 	}
