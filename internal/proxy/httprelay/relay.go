@@ -44,7 +44,7 @@ func (rl Relay) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		Refuse(w, r, malformed)
 		return
 	}
-	if r.Header.Get(certificateHeader) != "" {
+	if r.Header.Get(certificateHeader) == "on" {
 		Refuse(w, r, relay.AuthenticationFailed.Errorf("a client's certificate does not reach ClickHouse through the proxy; log in with a password"))
 		return
 	}

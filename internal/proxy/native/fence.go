@@ -10,7 +10,7 @@ const fenceIdle = time.Second
 
 // fence keeps a proxy that froze after checking a lease from writing when it wakes. A write is sent
 // only on a connection whose last query had fenceSettings, and nothing is sent between the check and
-// the write. So the write starts within relay.NativeFenceDelay of the check, or finds the connection closed.
+// the write. So the write starts within lease.NativeFenceDelay of the check, or finds the connection closed.
 //
 // A steady writer keeps the fence up at no cost. A connection that goes idle has it lowered by a query
 // without those settings, so that it needs no pings, and outlives a pause of the proxy.

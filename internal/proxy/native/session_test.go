@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tablelock/tablelock/internal/lease"
 	"github.com/tablelock/tablelock/internal/proxy/relay"
 	"github.com/tablelock/tablelock/internal/proxy/relay/relaytest"
 	"github.com/tablelock/tablelock/lockengine"
@@ -273,7 +274,7 @@ func TestTheFenceStopsAFrozenProxyAndSparesOtherConnections(t *testing.T) {
 	waited := r.Next(t)
 
 	frozen := relaytest.NewLease()
-	frozen.Checked = func() { time.Sleep(relay.NativeFenceDelay) }
+	frozen.Checked = func() { time.Sleep(lease.NativeFenceDelay) }
 	var wg sync.WaitGroup
 	for _, b := range []*bare{fresh, used, afterRead} {
 		call := insert(b, 100, frozen)

@@ -8,10 +8,6 @@ import (
 	"time"
 )
 
-// NativeFenceDelay is how long after its lease was last found good a statement can
-// still start on a native connection. By then ClickHouse has closed the connection.
-const NativeFenceDelay = 6 * time.Second
-
 // Locker takes the locks for clients' statements.
 type Locker interface {
 	// Begin waits until a statement may be sent. ctx ends when the client has left.
