@@ -41,7 +41,7 @@ type runFlags struct {
 	runLockFlags
 	request                      rest.AcquireRequest
 	noWait, noGateway, anyUser   bool
-	dryRun                       bool
+	dryRun, strict               bool
 	wait, killAfter, releaseWait optionalDuration
 }
 
@@ -73,10 +73,12 @@ func runCommand(a *app) *cobra.Command {
 	flags.BoolVar(&f.request.Unique, "unique", false, "exit 75 if a job of this name already holds or waits")
 	flags.Var(&f.killAfter, "kill-after", "time between TERM and KILL (default 10s, or less if the lease is about to turn stale)")
 	flags.Var(&f.releaseWait, "release-wait", "after the command, stay at most this long for ClickHouse to be quiet; the locks are kept until it is")
+	flags.BoolVar(&f.strict, "strict", false, "refuse a write that the locks do not cover, instead of warning of it")
 	flags.BoolVar(&f.noGateway, "no-gateway", false, "ignore CLICKHOUSE_URL, and start no gateway")
 	flags.BoolVar(&f.anyUser, "gateway-any-user", false, "admit other users of this machine who know the gateway's password")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "print the locks that would be asked for, and run nothing")
 	cmd.MarkFlagsMutuallyExclusive("no-wait", "wait")
+	cmd.MarkFlagsMutuallyExclusive("no-gateway", "strict")
 	return cmd
 }
 
@@ -97,13 +99,16 @@ func (f *runFlags) checkArgs(args []string, dash int) error {
 
 func (f *runFlags) run(ctx context.Context, a *app, args []string) (err error) {
 	opts := run.Options{
-		Request: f.request, GatewayAnyUser: f.anyUser, KillAfter: f.killAfter.value, ReleaseWait: *f.releaseWait.value,
+		Request: f.request, GatewayAnyUser: f.anyUser, Strict: f.strict, KillAfter: f.killAfter.value, ReleaseWait: *f.releaseWait.value,
 		Say: func(format string, args ...any) { sayf(a.stderr, "tablelock: "+format, args...) },
 	}
 	if !f.noGateway {
 		if opts.ClickHouse, err = run.UpstreamFromEnv(); err != nil {
 			return err
 		}
+	}
+	if f.strict && opts.ClickHouse == nil && !f.dryRun {
+		return usagef("--strict checks the statements that pass through the gateway, and needs CLICKHOUSE_URL")
 	}
 	database := ""
 	if opts.ClickHouse != nil {

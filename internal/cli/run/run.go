@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
+	"sync"
 	"syscall"
 	"time"
 
@@ -36,6 +38,8 @@ type Options struct {
 	ClickHouse *Upstream
 	// GatewayAnyUser admits other users of the machine who know the password.
 	GatewayAnyUser bool
+	// Strict makes the gateway refuse a write that the locks do not cover.
+	Strict bool
 	// KillAfter is the time between TERM and KILL. Nil fits it to the lease.
 	KillAfter *time.Duration
 	// ReleaseWait is how long to stay for the locks to pass on.
@@ -138,7 +142,11 @@ func (r *run) work(ctx context.Context) (end exit, err error) {
 		}
 		fence := session.NewFence(opts)
 		fence.Inherit(lease.Effects{Deleted: r.lease.Deleted})
-		if r.gateway, err = gateway.Start(gateway.Options{Fence: fence, AnyUser: r.GatewayAnyUser}); err != nil {
+		coverage := gateway.Coverage{
+			Account: r.ClickHouse.account, Strict: r.Strict, Warn: r.Say,
+			Held: sync.OnceValue(func() []lockengine.Resource { return r.heldResources(ctx) }),
+		}
+		if r.gateway, err = gateway.Start(gateway.Options{Fence: fence, AnyUser: r.GatewayAnyUser, Coverage: coverage}); err != nil {
 			return exit{}, err
 		}
 	}
@@ -165,6 +173,21 @@ func (r *run) work(ctx context.Context) (end exit, err error) {
 	}
 	r.terminal.takeBack(err != nil || end.signal != 0)
 	return end, err
+}
+
+// heldResources includes those of the runs around this one, as far as they can be read.
+func (r *run) heldResources(ctx context.Context) []lockengine.Resource {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	held := slices.Clone(r.lease.Resources)
+	for outer := r.lease.Parent; outer != ""; {
+		resp, err := r.Client.GetLeaseWithResponse(ctx, outer)
+		if err != nil {
+			break
+		}
+		held, outer = append(held, resp.JSON200.Resources...), resp.JSON200.Parent
+	}
+	return held
 }
 
 // supervise passes signals on until the command ends or the lease is lost.

@@ -2,18 +2,13 @@ package session
 
 import (
 	"bytes"
-	"compress/gzip"
-	"compress/zlib"
 	"errors"
 	"io"
 	"net/http"
 	"regexp"
 	"strings"
 
-	"github.com/andybalholm/brotli"
-	"github.com/klauspost/compress/zstd"
-	"github.com/pierrec/lz4/v4"
-
+	"github.com/tablelock/tablelock/internal/clickhouse"
 	"github.com/tablelock/tablelock/internal/lease"
 )
 
@@ -86,7 +81,7 @@ func readHead(req *http.Request) (h head, body io.ReadCloser) {
 		h.partial = !params.Has("query")
 		return h, body
 	}
-	text, err := decompressed(req.Header.Get("Content-Encoding"), io.TeeReader(io.LimitReader(req.Body, maxCompressedHead), &taken))
+	text, err := clickhouse.Decompressed(req.Header.Get("Content-Encoding"), io.TeeReader(io.LimitReader(req.Body, maxCompressedHead), &taken))
 	// Reading twice as much each time keeps the parsing linear.
 	for size := 512; err == nil && len(h.text) < headLimit; size = len(h.text) {
 		chunk := make([]byte, size)
@@ -105,22 +100,3 @@ func readHead(req *http.Request) (h head, body io.ReadCloser) {
 
 // maxCompressedHead has room for the largest block of any of the encodings.
 const maxCompressedHead = 8 << 20
-
-func decompressed(encoding string, r io.Reader) (io.Reader, error) {
-	switch strings.ToLower(encoding) {
-	case "", "identity":
-		return r, nil
-	case "gzip":
-		return gzip.NewReader(r)
-	case "deflate":
-		return zlib.NewReader(r)
-	case "br":
-		return brotli.NewReader(r), nil
-	case "lz4":
-		return lz4.NewReader(r), nil
-	case "zstd":
-		// With one thread it starts no goroutine, and so needs no closing.
-		return zstd.NewReader(r, zstd.WithDecoderConcurrency(1))
-	}
-	return nil, errors.ErrUnsupported
-}

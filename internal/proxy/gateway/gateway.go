@@ -1,50 +1,43 @@
-// Package gateway lets any ClickHouse HTTP client write under a lease. It is a
-// streaming proxy on the loopback interface, in front of the holder's fence.
+// Package gateway lets any ClickHouse HTTP client write under a lease. It is the
+// proxy's HTTP relay on the loopback interface, in front of the holder's fence.
 package gateway
 
 import (
 	"context"
 	"crypto/rand"
 	"crypto/subtle"
-	"errors"
 	"fmt"
 	"io"
-	"log"
+	"math"
 	"net"
 	"net/http"
 	"net/url"
 	"os"
-	"strings"
 	"sync/atomic"
 	"time"
 
-	"github.com/tablelock/tablelock/lockengine"
+	"github.com/tablelock/tablelock/internal/proxy/httprelay"
+	"github.com/tablelock/tablelock/internal/proxy/relay"
 )
 
-const (
-	// user is only a label: the password alone admits a client.
-	user = "tablelock"
-	// maxHeaderBytes leaves room for a URL of ClickHouse's own limit, 1 MiB.
-	maxHeaderBytes = 4 << 20
-)
-
-// The terminal belongs to the command, and clients are told of every failure.
-var silent = log.New(io.Discard, "", 0)
+// user is only a label: the password alone admits a client.
+const user = "tablelock"
 
 // Options describes a gateway.
 type Options struct {
 	// Fence takes every admitted request. It adds the real address and credentials.
 	Fence http.RoundTripper
 	// AnyUser admits the processes of other users too, if they know the password.
-	AnyUser bool
+	AnyUser  bool
+	Coverage Coverage
 }
 
 // Gateway is a running proxy.
 type Gateway struct {
-	fence    http.RoundTripper
+	relay    httprelay.Relay
 	address  string
 	password string
-	server   *http.Server
+	server   *httprelay.Server
 	inFlight atomic.Int64
 }
 
@@ -57,19 +50,18 @@ func Start(opts Options) (*Gateway, error) {
 	if err != nil {
 		return nil, fmt.Errorf("starting the ClickHouse gateway: %w", err)
 	}
-	g := &Gateway{fence: opts.Fence, address: listener.Addr().String(), password: rand.Text()}
-	g.server = &http.Server{
-		Handler:           http.HandlerFunc(g.serve),
-		MaxHeaderBytes:    maxHeaderBytes,
-		ReadHeaderTimeout: time.Minute,
-		ErrorLog:          silent,
+	g := &Gateway{
+		relay:   httprelay.Relay{Locker: newChecker(opts.Coverage), ClickHouse: fenced{opts.Fence}},
+		address: listener.Addr().String(), password: rand.Text(),
 	}
+	g.server = httprelay.NewServer(http.HandlerFunc(g.serve), math.MaxInt)
 	// A password on a command line, as curl's is, can be read by every user of
 	// the machine. So where the kernel says who is calling, that is checked too.
 	if !opts.AnyUser && canTellOwners(listener.Addr()) {
+		withConnection := g.server.ConnContext
 		g.server.ConnContext = func(ctx context.Context, conn net.Conn) context.Context {
 			uid, err := socketOwner(conn.RemoteAddr(), conn.LocalAddr())
-			return context.WithValue(ctx, strangerKey{}, err != nil || uid != os.Geteuid() && uid != 0)
+			return context.WithValue(withConnection(ctx, conn), strangerKey{}, err != nil || uid != os.Geteuid() && uid != 0)
 		}
 	}
 	go func() { _ = g.server.Serve(listener) }() // It ends only when it is closed.
@@ -104,20 +96,19 @@ func (g *Gateway) serve(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.WriteString(w, "Ok.\n")
 		return
 	}
-	// ClickHouse takes a bare semicolon as text, where Go would drop the parameter.
-	params, err := url.ParseQuery(strings.ReplaceAll(r.URL.RawQuery, ";", "%3B"))
+	params, _ := httprelay.Params(r) // The relay refuses malformed ones.
 	stranger, _ := r.Context().Value(strangerKey{}).(bool)
 	switch {
 	case !g.knowsPassword(r, params):
-		authenticationFailed.send(w, "wrong or missing password; use TABLELOCK_CLICKHOUSE_URL whole, or TABLELOCK_CLICKHOUSE_USER and TABLELOCK_CLICKHOUSE_PASSWORD")
+		httprelay.Refuse(w, r, relay.AuthenticationFailed.Errorf(
+			"wrong or missing password; use TABLELOCK_CLICKHOUSE_URL whole, or TABLELOCK_CLICKHOUSE_USER and TABLELOCK_CLICKHOUSE_PASSWORD"))
 	case stranger:
-		authenticationFailed.send(w, "the connection comes from another user of this machine; to allow that, give 'tablelock run' the flag --gateway-any-user")
-	case err != nil:
-		badArguments.send(w, "the URL's parameters are malformed: "+err.Error())
+		httprelay.Refuse(w, r, relay.AuthenticationFailed.Errorf(
+			"the connection comes from another user of this machine; to allow that, give 'tablelock run' the flag --gateway-any-user"))
 	default:
 		g.inFlight.Add(1)
 		defer g.inFlight.Add(-1)
-		g.forward(w, r, params)
+		g.relay.ServeHTTP(w, r)
 	}
 }
 
@@ -129,40 +120,4 @@ func (g *Gateway) knowsPassword(r *http.Request, params url.Values) bool {
 		}
 	}
 	return false
-}
-
-// refusal is one of ClickHouse's own errors. Clients parse that shape, and show
-// its message where they would hide any other.
-type refusal struct {
-	status int
-	code   int
-	name   string
-}
-
-var (
-	badArguments         = refusal{http.StatusBadRequest, 36, "BAD_ARGUMENTS"}
-	networkError         = refusal{http.StatusBadGateway, 210, "NETWORK_ERROR"}
-	accessDenied         = refusal{http.StatusForbidden, 497, "ACCESS_DENIED"}
-	authenticationFailed = refusal{http.StatusForbidden, 516, "AUTHENTICATION_FAILED"}
-)
-
-func (r refusal) send(w http.ResponseWriter, message string) {
-	h := w.Header()
-	h.Set("Content-Type", "text/plain; charset=UTF-8")
-	h.Set("Connection", "close") // The request's body may be unread.
-	h["X-ClickHouse-Exception-Code"] = []string{fmt.Sprint(r.code)}
-	w.WriteHeader(r.status)
-	_, _ = fmt.Fprintf(w, "Code: %d. DB::Exception: tablelock: %s. (%s)\n", r.code, strings.TrimSuffix(message, "."), r.name)
-}
-
-// refuse answers a request that the fence did not get through.
-func refuse(w http.ResponseWriter, _ *http.Request, err error) {
-	switch {
-	case lockengine.CodeOf(err) == "":
-		networkError.send(w, "no answer from ClickHouse: "+err.Error())
-	case errors.Is(err, lockengine.Unavailable):
-		networkError.send(w, err.Error())
-	default:
-		accessDenied.send(w, fmt.Sprintf("%s: %v", lockengine.CodeOf(err), err))
-	}
 }

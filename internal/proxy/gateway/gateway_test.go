@@ -34,6 +34,9 @@ func open(t *testing.T, address string, opts Options) (*Gateway, *lease.Guard) {
 	require.NoError(t, err)
 	held := lease.New(time.Now(), time.Hour)
 	opts.Fence = session.NewFence(session.FenceOptions{Account: account, Lease: uuid.NewString(), Guard: held})
+	if opts.Coverage.Account = account; opts.Coverage.Held == nil {
+		opts.Coverage.Held, opts.Coverage.Warn = func() []lockengine.Resource { return nil }, t.Logf
+	}
 	g, err := Start(opts)
 	require.NoError(t, err)
 	t.Cleanup(g.Close)
@@ -127,6 +130,8 @@ func TestRefusalsSayWhy(t *testing.T) {
 	assert.Equal(t, "Code: 497. DB::Exception: tablelock: aborted: ops@example.com aborted it. (ACCESS_DENIED)\n", got.body)
 }
 
+const insertRows = "?query=INSERT+INTO+t+FORMAT+CSV"
+
 func echo(w http.ResponseWriter, r *http.Request) {
 	control := http.NewResponseController(w)
 	_ = control.EnableFullDuplex()
@@ -144,7 +149,7 @@ func TestTheAnswerFlowsWhileTheRequestStillDoes(t *testing.T) {
 	body, send := io.Pipe()
 	defer send.Close()
 	go fmt.Fprintln(send, 0)
-	resp, err := http.Post(g.URL().String(), "", body)
+	resp, err := http.Post(g.URL().String()+insertRows, "", body)
 	require.NoError(t, err)
 	defer resp.Body.Close()
 	for i, lines := 0, bufio.NewReader(resp.Body); i < 3; i++ {
@@ -164,7 +169,7 @@ func TestMemoryDoesNotGrowWithTheBody(t *testing.T) {
 	g := openOn(t, echo)
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	resp, err := http.Post(g.URL().String(), "", io.LimitReader(endless{}, size))
+	resp, err := http.Post(g.URL().String()+insertRows, "", io.LimitReader(endless{}, size))
 	require.NoError(t, err)
 	defer resp.Body.Close()
 	n, err := io.Copy(io.Discard, resp.Body)

@@ -1,9 +1,6 @@
 package httprelay
 
 import (
-	"compress/bzip2"
-	"compress/gzip"
-	"compress/zlib"
 	"errors"
 	"io"
 	"mime"
@@ -12,18 +9,11 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/andybalholm/brotli"
-	"github.com/klauspost/compress/zstd"
-	"github.com/pierrec/lz4/v4"
-
+	"github.com/tablelock/tablelock/internal/clickhouse"
 	"github.com/tablelock/tablelock/internal/proxy/relay"
 )
 
-const (
-	parameterPrefix = "param_"
-	// maxWindow bounds the memory that decompressing the start of a body takes.
-	maxWindow = 32 << 20
-)
+const parameterPrefix = "param_"
 
 // notSettings are the parameters that mean something else to ClickHouse.
 var notSettings = map[string]bool{
@@ -123,12 +113,12 @@ type decoder struct {
 
 func (d *decoder) Read(p []byte) (int, error) {
 	if d.plain == nil {
-		plain, err := decompressed(d.encoding, d.source)
+		plain, err := clickhouse.Decompressed(d.encoding, d.source)
 		if err != nil {
 			return 0, err
 		}
 		if d.plain = plain; d.framed {
-			d.frames = relay.NewFrames(plain, maxWindow)
+			d.frames = relay.NewFrames(plain, clickhouse.MaxWindow)
 			d.plain = d.frames
 		}
 	}
@@ -139,25 +129,4 @@ func (d *decoder) close() {
 	if d.frames != nil {
 		d.frames.Close()
 	}
-}
-
-func decompressed(encoding string, r io.Reader) (io.Reader, error) {
-	switch strings.ToLower(encoding) {
-	case "", "identity", "none":
-		return r, nil
-	case "gzip", "gz":
-		return gzip.NewReader(r)
-	case "deflate":
-		return zlib.NewReader(r)
-	case "br", "brotli":
-		return brotli.NewReader(r), nil
-	case "lz4":
-		return lz4.NewReader(r), nil
-	case "bz2":
-		return bzip2.NewReader(r), nil
-	case "zstd", "zst":
-		// With one thread it starts no goroutine, and so needs no closing.
-		return zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindow))
-	}
-	return nil, errors.ErrUnsupported
 }
