@@ -34,3 +34,12 @@ timing:
 changes: {allow: [s3]}
 oidc: {issuer: "https://id.example.com", client_id: tablelock, client_secret: secret, redirect_url: "https://locks.example.com/back", assume_verified: true}
 retention: {history: 30d, audit: 48h}
+proxy:
+  http: ":8124"
+  native: "127.0.0.1:9001"
+  tls: {cert_file: tls/proxy.pem, key_file: /etc/tls/proxy.key}
+  clickhouse_native: clickhouse:9440
+  tables: ["dwh.*"]
+  max_wait: 30s
+  max_connections: 100
+  max_waiting: 50
