@@ -1,6 +1,8 @@
 package disttest
 
 import (
+	"fmt"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -68,6 +70,11 @@ func TestDevKeepsItsDataAndLeavesNoProcess(t *testing.T) {
 	info, err := os.Stat(envFile)
 	require.NoError(t, err)
 	assert.Equal(t, os.FileMode(0o600), info.Mode())
+	assert.Contains(t, fetch(t, first.env["TABLELOCK_PROXY_URL"], "SHOW LOCKS FORMAT CSVWithNames"), `"table"`)
+	native, err := url.Parse(first.env["TABLELOCK_PROXY_NATIVE_URL"])
+	require.NoError(t, err)
+	password, _ := native.User.Password()
+	assert.Contains(t, first.query(t, fmt.Sprintf("SELECT 'relayed' FROM remote('%s', system.one, '%s', '%s')", native.Host, native.User.Username(), password)), "relayed")
 	assert.NotContains(t, first.log(t), first.env["TABLELOCK_TOKEN"])
 	ui := regexp.MustCompile(`Temporal UI +(\S+)`).FindStringSubmatch(first.log(t))
 	require.NotNil(t, ui)
