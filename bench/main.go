@@ -54,6 +54,8 @@ var measures = []struct {
 	{"flood", (*bench).flood},
 	{"tables", (*bench).manyTables},
 	{"upload", (*bench).upload},
+	{"proxy", (*bench).proxy},
+	{"memory", (*bench).proxyMemory},
 }
 
 func main() {
@@ -63,7 +65,7 @@ func main() {
 	asJSON := flag.Bool("json", false, "print the targets as JSON")
 	small := flag.Bool("quick", false, "run tiny sizes, whose figures mean nothing")
 	large := flag.Bool("full", false, "run large sizes, which take half an hour")
-	only := flag.String("only", "", "run the measures that match this `pattern`: uncontended, gap, sources, replicas, cost, idle, monitoring, wide, queue, flood, tables, upload")
+	only := flag.String("only", "", "run the measures that match this `pattern`: uncontended, gap, sources, replicas, cost, idle, monitoring, wide, queue, flood, tables, upload, proxy, and memory, which runs only when named or with -full")
 	profile := flag.String("cpuprofile", "", "write CPU profiles to `PREFIX`.client.pprof and PREFIX.server.pprof")
 	flag.Parse()
 	size := usual
@@ -95,7 +97,7 @@ func run(ctx context.Context, size scale, only, profile string) (*report, error)
 	b, err := start(ctx, size, profile, "")
 	defer b.close()
 	for _, m := range measures {
-		if err == nil && pattern.MatchString(m.name) {
+		if err == nil && pattern.MatchString(m.name) && (m.name != "memory" || only != "" || size != usual) {
 			fmt.Fprintf(os.Stderr, "%s: measuring %s\n", time.Now().Format(time.TimeOnly), m.name)
 			if err = m.run(b, ctx); err != nil {
 				err = fmt.Errorf("%s: %w", m.name, err)
