@@ -160,6 +160,10 @@ linters:
       - linters: [staticcheck]
         path: ^(internal|test)/
         text: 'SA1019: \S*\.Wait is deprecated'
+      # Released names stay tested.
+      - linters: [staticcheck]
+        path: ^test/
+        text: 'SA1019: .*\.Token is deprecated'
       # A deferred Close of something only read has nothing to report. Writers check theirs.
       - linters: [errcheck]
         source: '^\s*defer .*(\.Close\(.*\)|\.Rollback\(.*\)|os\.Remove(All)?\(.*\))'

@@ -23,7 +23,7 @@ import (
 // or from an activity inside workflows.Hold, is a nested request.
 func Hold(ctx context.Context, request lockengine.Request, work func(ctx context.Context, lease *Lease) error) error {
 	return plugin.Hold(ctx, holder.Request{Request: request}, func(ctx context.Context, h *holder.Holding) error {
-		return work(ctx, &Lease{h})
+		return work(ctx, &Lease{h, plugin.TransportOf(ctx, h)})
 	})
 }
 
@@ -35,5 +35,5 @@ func LeaseFrom(ctx context.Context) (*Lease, error) {
 		return nil, lockengine.Errorf(lockengine.Invalid,
 			"this activity holds no lease; call it inside workflows.Hold, on workers that have tablelock's plugin, or use activities.Hold")
 	}
-	return &Lease{h}, nil
+	return &Lease{h, plugin.TransportOf(ctx, h)}, nil
 }

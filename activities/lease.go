@@ -12,7 +12,10 @@ import (
 
 // Lease is the right to use some tables. It is safe for concurrent use, and
 // useless once its work has returned.
-type Lease struct{ h *holder.Holding }
+type Lease struct {
+	h         *holder.Holding
+	transport http.RoundTripper
+}
 
 // ClickHouse returns a connection whose statements are tagged and fenced. It runs
 // several at once, so a step can stream a SELECT while it inserts. Do not close it.
@@ -24,7 +27,7 @@ func (l *Lease) ClickHouse() driver.Conn { return l.h.Conn }
 // HTTPClient returns a client for ClickHouse's HTTP interface, tagged and fenced
 // as [Lease.ClickHouse] is. Whatever host a request names, it goes to the
 // worker's ClickHouse, with the worker's credentials.
-func (l *Lease) HTTPClient() *http.Client { return &http.Client{Transport: l.h.Transport} }
+func (l *Lease) HTTPClient() *http.Client { return &http.Client{Transport: l.transport} }
 
 // ID is the lease's id. In an activity inside workflows.Hold it is that one try's.
 func (l *Lease) ID() string { return l.h.ID }
@@ -46,12 +49,24 @@ func (l *Lease) Resources() []lockengine.Resource {
 	return append([]lockengine.Resource(nil), l.h.Resources...)
 }
 
-// Token returns the lease's fencing token for a table, or 0 if it does not hold
-// that table. Tokens rise with every grant on a table.
-func (l *Lease) Token(table string) uint64 {
+// FencingToken returns the lease's token for a table. Tokens rise with every grant
+// on a table. The error is [lockengine.Invalid] if the lease does not hold it.
+func (l *Lease) FencingToken(table string) (uint64, error) {
 	t, err := lockengine.ParseTable(table, l.h.Database)
 	if err != nil {
-		return 0
+		return 0, err
 	}
-	return l.h.Tokens[lockengine.Resource{Table: t.String()}.Queue()]
+	token := l.h.Tokens[lockengine.Resource{Table: t.String()}.Queue()]
+	if token == 0 {
+		return 0, lockengine.Errorf(lockengine.Invalid, "the lease has no token for %s, because it does not hold that table", t)
+	}
+	return token, nil
+}
+
+// Token is FencingToken with 0 in place of an error.
+//
+// Deprecated: Use [Lease.FencingToken], which reports a misspelt table.
+func (l *Lease) Token(table string) uint64 {
+	token, _ := l.FencingToken(table)
+	return token
 }

@@ -8,7 +8,10 @@
 //	change, err := rebuild.Submit(ctx, temporalClient, changes.Request{Locks: lockengine.SchemaChange("dwh.sales"), Queue: true}, "2024-01")
 //
 // It needs a running `tablelock serve`. The client is one of the server's
-// namespace, with Temporal's default data converter.
+// namespace, with Temporal's default data converter. If yours has another, make a
+// second on the same connection. Your workers keep theirs.
+//
+//	plain, err := client.NewClientFromExisting(temporalClient, client.Options{Namespace: namespace})
 package changes
 
 import (
@@ -16,6 +19,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/google/uuid"
@@ -184,7 +188,11 @@ func send(ctx context.Context, c client.Client, command schemachange.Command) (c
 		return unknown, err
 	}
 	var reply schemachange.Reply
-	if err := run.Get(ctx, &reply); err != nil {
+	// The SDK has no type for this failure, and a client does not tell its converter.
+	if err := run.Get(ctx, &reply); err != nil && strings.Contains(err.Error(), "unable to decode the workflow function input") {
+		return unknown, lockengine.Errorf(lockengine.Invalid, "the server cannot read what this client's data converter writes, and did nothing; "+
+			"pass a client with the default one, such as client.NewClientFromExisting(c, client.Options{Namespace: …})")
+	} else if err != nil {
 		return unknown, err
 	}
 	if reply.Refusal != nil {

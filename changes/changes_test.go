@@ -12,6 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.temporal.io/api/workflowservice/v1"
+	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/converter"
 	"go.temporal.io/sdk/worker"
 
 	"github.com/tablelock/tablelock/activities"
@@ -103,6 +105,29 @@ func TestFunctionRunsAtMostOnceAndOnlyWithTheRights(t *testing.T) {
 	_, err = changes.Wait(ctx, temporal, c.ID)
 	require.ErrorIs(t, err, lockengine.Forbidden)
 	assert.EqualValues(t, 2, calls.Load())
+}
+
+func TestAProgramWithItsOwnDataConverter(t *testing.T) {
+	t.Parallel()
+	s := changetest.Start(t, nil)
+	derive := func(from client.Client, c converter.DataConverter) client.Client {
+		derived, err := client.NewClientFromExisting(from, client.Options{Namespace: s.Env.TemporalNamespace, DataConverter: c})
+		require.NoError(t, err)
+		t.Cleanup(derived.Close)
+		return derived
+	}
+	zlib := converter.NewZlibCodec(converter.ZlibCodecOptions{AlwaysEncode: true})
+	own := derive(s.Env.Temporal, converter.NewCodecDataConverter(converter.GetDefaultDataConverter(), zlib))
+	s.Env.Temporal = own
+	s.Worker(func(w worker.Worker) { add.Register(w) })
+	ctx, request := changetest.Context(t), changes.Request{Locks: lockengine.SchemaChange("t")}
+
+	_, err := add.Submit(ctx, own, request, 10)
+	require.ErrorIs(t, err, lockengine.Invalid)
+	require.ErrorContains(t, err, "NewClientFromExisting")
+	_, err = add.Submit(ctx, derive(own, nil), request, 1)
+	require.NoError(t, err)
+	assert.Equal(t, 3, s.Sum())
 }
 
 func TestFunctionWithoutAWorkerFails(t *testing.T) {

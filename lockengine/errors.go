@@ -7,7 +7,8 @@ import (
 
 // Code names a refusal or failure. Codes are stable, and identical in Go,
 // REST, the CLI and MCP. A Code is itself an error, so that
-// errors.Is(err, lockengine.Busy) works.
+// errors.Is(err, lockengine.Busy) works. On an error from an activity or
+// workflow that needs workflows.NewFailureConverter, and [CodeOf] does not.
 type Code string
 
 // Codes about locks.

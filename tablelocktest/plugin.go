@@ -8,6 +8,9 @@ package tablelocktest
 import (
 	"cmp"
 	"context"
+	"errors"
+	"net/http"
+	"net/http/httptest"
 	"slices"
 	"sync"
 
@@ -46,6 +49,13 @@ func (p *Plugin) Refuse(table string, code lockengine.Code) {
 	p.fake.refusals[table] = code
 }
 
+// HandleHTTP makes handler answer the requests of every lease's HTTPClient. Until then they fail.
+func (p *Plugin) HandleHTTP(handler http.Handler) {
+	p.fake.mu.Lock()
+	defer p.fake.mu.Unlock()
+	p.fake.handler = handler
+}
+
 // Granted returns the requests granted so far, in order.
 func (p *Plugin) Granted() []lockengine.Request {
 	return p.fake.requests(func(*lease.Lease) bool { return true })
@@ -58,7 +68,7 @@ func (p *Plugin) Held() []lockengine.Request {
 
 const database = "default"
 
-// fake implements steps.Locks in memory.
+// fake implements plugin.Locks in memory.
 type fake struct {
 	conn driver.Conn
 
@@ -66,6 +76,7 @@ type fake struct {
 	leases   map[string]*lease.Lease
 	granted  []*lease.Lease
 	refusals map[string]lockengine.Code
+	handler  http.Handler
 }
 
 func (f *fake) requests(keep func(*lease.Lease) bool) []lockengine.Request {
@@ -138,5 +149,21 @@ func (f *fake) Hold(ctx context.Context, a holder.Request, _ func(lockengine.Rea
 		return err
 	}
 	defer func() { _, _ = f.Withdraw(ctx, l.ID, lease.Done, "") }()
-	return work(ctx, &holder.Holding{Lease: l, Conn: f.conn})
+	return work(context.WithValue(ctx, plugin.TransportKey{}, f), &holder.Holding{Lease: l, Conn: f.conn})
+}
+
+func (f *fake) RoundTrip(req *http.Request) (*http.Response, error) {
+	f.mu.Lock()
+	handler := f.handler
+	f.mu.Unlock()
+	if req = req.Clone(req.Context()); req.Body == nil {
+		req.Body = http.NoBody // A handler may count on a body.
+	}
+	defer req.Body.Close()
+	if handler == nil {
+		return nil, errors.New("a unit test has no ClickHouse; give tablelocktest's plugin a handler with HandleHTTP")
+	}
+	answer := httptest.NewRecorder()
+	handler.ServeHTTP(answer, req)
+	return answer.Result(), nil
 }
