@@ -14,13 +14,15 @@ import (
 	"github.com/tablelock/tablelock/internal/task"
 )
 
-// roleVar turns a run of the current binary into a server, a worker or `tablelock run`.
+// roleVar turns a run of the current binary into a server, a proxy, a worker or `tablelock run`.
 const roleVar = "TABLELOCK_FAULTS_ROLE"
 
 type role struct {
 	Name string
 	// Config and Listen are a server's file and address.
 	Config, Listen string
+	// Proxy makes it a proxy, with Config.
+	Proxy bool
 	// Command is the job of a process that is `tablelock run`.
 	Command *job
 	// FirstID begins a range of visit ids that no other process has.
@@ -59,7 +61,11 @@ func RunChild() {
 }
 
 func (r role) serve(context.Context) error {
-	if status := cli.Main([]string{"serve", "--config", r.Config, "--listen", r.Listen, "--log-format", "text"}); status != 0 {
+	command := []string{"serve", "--listen", r.Listen}
+	if r.Proxy {
+		command = []string{"proxy"}
+	}
+	if status := cli.Main(append(command, "--config", r.Config, "--log-format", "text")); status != 0 {
 		return fmt.Errorf("exit status %d", status)
 	}
 	return nil

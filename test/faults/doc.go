@@ -8,5 +8,8 @@
 // `tablelock run` or queued changes, and some are aborted. It then judges the rows
 // and the workers' reports.
 //
-// Servers and workers are the current binary run again (see child.go).
+// The scenarios with streams test the proxy. Ordinary clients insert numbered rows
+// while others rebuild the table, and each acknowledged row must be there once.
+//
+// Servers, proxies and workers are the current binary run again (see child.go).
 package faults

@@ -18,6 +18,8 @@ const (
 	NoFence Mode = "no-fence"
 	NoQuiet Mode = "no-quiet"
 	Mutex   Mode = "mutex"
+	// NoProxy is the control of the scenarios with streams, and the others are those of the rest.
+	NoProxy Mode = "no-proxy"
 )
 
 // Removes says what the mode takes out, and how. It is empty for an unknown mode.
@@ -27,6 +29,7 @@ func (m Mode) Removes() string {
 		NoFence: "the fence: workers use a plain connection and tag their statements by hand",
 		NoQuiet: "the wait for mutations: workers lock a stand-in for the table that they write",
 		Mutex:   "the fence and the whole quiet check: workers lock a stand-in, and use a plain untagged connection",
+		NoProxy: "the proxy: the streams go straight to ClickHouse",
 	}[m]
 }
 

@@ -62,6 +62,13 @@ func (j *journal) record(v visit) {
 	}
 }
 
+// grant counts one that no worker reports.
+func (j *journal) grant(id string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.grants[id] = true
+}
+
 // grant is the same for the visits that were made under one grant.
 func (v visit) grant() string {
 	if v.Form == inWorkflow {

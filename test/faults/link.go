@@ -15,7 +15,15 @@ import (
 type link struct{ *toxiproxy.Proxy }
 
 // links are all the connections of one process.
-type links struct{ postgres, temporal, clickHouse link }
+type links struct {
+	postgres, temporal, clickHouse link
+	// native is a proxy's only.
+	native link
+}
+
+func newLink(name, address string) link {
+	return link{toxiproxy.NewProxy(toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop()), name, "127.0.0.1:0", address)}
+}
 
 // openLinks returns the links, and the variables that lead a process through them to one replica.
 func openLinks(s Services, replica int) (l links, env []string, err error) {
@@ -27,11 +35,7 @@ func openLinks(s Services, replica int) (l links, env []string, err error) {
 	if err != nil {
 		return l, nil, err
 	}
-	proxies := toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop())
-	to := func(name, address string) link {
-		return link{toxiproxy.NewProxy(proxies, name, "127.0.0.1:0", address)}
-	}
-	l = links{to("PostgreSQL", database.Host), to("Temporal", s.TemporalAddress), to("ClickHouse", warehouse.Host)}
+	l = links{postgres: newLink("PostgreSQL", database.Host), temporal: newLink("Temporal", s.TemporalAddress), clickHouse: newLink("ClickHouse", warehouse.Host)}
 	for _, k := range l.all() {
 		if err := k.Start(); err != nil {
 			l.close()
@@ -45,15 +49,26 @@ func openLinks(s Services, replica int) (l links, env []string, err error) {
 	}, nil
 }
 
-func (l links) all() []link { return []link{l.postgres, l.temporal, l.clickHouse} }
+func (l *links) addNative(address string) error {
+	l.native = newLink("ClickHouse's native port", address)
+	return l.native.Start()
+}
 
-func (l links) close() {
+func (l *links) all() []link {
+	all := []link{l.postgres, l.temporal, l.clickHouse}
+	if l.native.Proxy != nil {
+		all = append(all, l.native)
+	}
+	return all
+}
+
+func (l *links) close() {
 	for _, k := range l.all() {
 		k.Stop()
 	}
 }
 
-func (l links) heal() {
+func (l *links) heal() {
 	for _, k := range l.all() {
 		k.Toxics.ResetToxics(context.Background())
 	}

@@ -14,7 +14,7 @@ import (
 	"time"
 )
 
-// process is a server or a worker, through all its lives.
+// process is a server, a worker or a proxy, through all its lives.
 type process struct {
 	rig   *rig
 	role  role
@@ -23,6 +23,8 @@ type process struct {
 	life  atomic.Pointer[life]
 	// server is the one that a worker's commands and changes go to.
 	server *process
+	// entrance is where a proxy listens.
+	entrance entrance
 	// ends is set if it may end by itself.
 	ends bool
 }

@@ -37,7 +37,9 @@ type Services struct {
 	TemporalAddress, TemporalNamespace string
 	// ClickHouseURLs name one node, or the two replicas of Cluster. The processes are spread over them.
 	ClickHouseURLs []string
-	Cluster        testcluster.Cluster
+	// NativeAddresses are the hosts and ports of the same nodes' native protocol.
+	NativeAddresses []string
+	Cluster         testcluster.Cluster
 	// Stack runs them. Only a scenario that restarts them needs it.
 	Stack *devstack.Stack
 }
@@ -48,14 +50,14 @@ var timing = config.Timing{Heartbeat: 400 * time.Millisecond, StaleAfter: 2 * ti
 // patience bounds each wait for progress. It is long because a loaded machine is slow.
 const patience = 3 * time.Minute
 
-// rig is the servers and workers of one run, and the harness's own unbroken connections.
+// rig is the processes of one run, and the harness's own unbroken connections.
 type rig struct {
 	Services
 	// dir holds the processes' logs.
-	dir              string
-	servers, workers []*process
-	lives            atomic.Uint64
-	journal          *journal
+	dir                       string
+	servers, workers, proxies []*process
+	lives                     atomic.Uint64
+	journal                   *journal
 	// commands are the processes of `tablelock run` that are alive, by name.
 	commands sync.Map
 	tables   []string
@@ -152,7 +154,7 @@ func (r *rig) add(to *[]*process, as role) (err error) {
 
 func (r *rig) close() {
 	r.fail(nil)
-	for _, p := range append(r.workers, r.servers...) {
+	for _, p := range slices.Concat(r.workers, r.proxies, r.servers) {
 		p.kill()
 		p.links.close()
 	}

@@ -42,7 +42,7 @@ type Report struct {
 	Verdict
 	Plan Plan
 	Took time.Duration
-	// Grants counts those under which a worker began its work.
+	// Grants counts those under which a worker or a rebuild began its work.
 	Grants int
 	// Faults counts by kind, Jobs by form and result, and Leases by outcome.
 	Faults, Jobs, Leases map[string]int
@@ -62,6 +62,7 @@ type run struct {
 	began time.Time
 	// enough tells the lanes to start no more jobs.
 	enough atomic.Bool
+	ledger ledger
 
 	mu     sync.Mutex
 	report Report
@@ -76,15 +77,21 @@ func Run(ctx context.Context, s Services, plan Plan) (*Report, error) {
 	chosen, known := scenarios[plan.Scenario]
 	switch {
 	case !known:
-		return nil, fmt.Errorf("unknown scenario %q; it is %s, %s, %s or %s", plan.Scenario, Mixed, Replicas, ReplicasOnly, Jepsen)
+		return nil, fmt.Errorf("unknown scenario %q; it is one of %v", plan.Scenario, slices.Sorted(maps.Keys(scenarios)))
 	case chosen.replicated != (len(s.ClickHouseURLs) > 1):
 		return nil, fmt.Errorf("the scenario %s does not fit the %d ClickHouse nodes given", plan.Scenario, len(s.ClickHouseURLs))
 	case plan.Mode.Removes() == "":
-		return nil, fmt.Errorf("unknown mode %q; it is %s, %s, %s or %s", plan.Mode, Guarded, NoFence, NoQuiet, Mutex)
+		return nil, fmt.Errorf("unknown mode %q; it is one of %v", plan.Mode, []Mode{Guarded, NoFence, NoQuiet, Mutex, NoProxy})
+	case plan.Mode != Guarded && chosen.streams != (plan.Mode == NoProxy):
+		return nil, fmt.Errorf("the mode %s is no control for the scenario %s", plan.Mode, plan.Scenario)
 	case plan.Grants < 1 || plan.Faults < 1:
 		return nil, errors.New("a run needs at least one grant and one fault")
 	}
-	rig, err := startRig(ctx, s, plan.Dir, 2, 3)
+	workers := 3
+	if chosen.streams {
+		workers = 0
+	}
+	rig, err := startRig(ctx, s, plan.Dir, 2, workers)
 	if err != nil {
 		return nil, err
 	}
@@ -92,17 +99,33 @@ func Run(ctx context.Context, s Services, plan Plan) (*Report, error) {
 	r := &run{rig: rig, scenario: chosen, began: time.Now(), report: Report{
 		Plan: plan, Faults: make(map[string]int), Jobs: make(map[string]int), Leases: make(map[string]int),
 	}}
-	if err := r.create(r.sets...); err != nil {
+	if err := r.prepare(); err != nil {
 		return nil, err
 	}
 	if err := errors.Join(r.play(), r.saveHistory()); err != nil {
 		return nil, err
 	}
 	r.report.Took, r.report.Grants = time.Since(r.began), r.journal.granted()
-	if r.report.Verdict, err = r.judge(r.sets...); err != nil {
+	if r.report.Verdict, err = r.verdict(); err != nil {
 		return nil, err
 	}
 	return &r.report, r.countLeases()
+}
+
+func (r *run) prepare() error {
+	if !r.streams {
+		return r.create(r.sets...)
+	}
+	r.ledger.rows = make(map[uint64]sentRow)
+	return errors.Join(r.createStreamTable(), r.addProxy(), r.addProxy())
+}
+
+func (r *run) verdict() (Verdict, error) {
+	if !r.streams {
+		return r.judge(r.sets...)
+	}
+	stored, err := r.storedRows()
+	return r.ledger.judge(stored), err
 }
 
 func (r *run) dice(stream int) dice {
@@ -111,17 +134,26 @@ func (r *run) dice(stream int) dice {
 
 func (r *run) play() error {
 	var busy atomic.Int32
+	var lanes []func(dice) error
 	for i := range r.lanes {
+		lanes = append(lanes, func(d dice) error { r.lane(i, d); return nil })
+	}
+	if r.streams {
+		lanes = r.clients()
+	}
+	for i, lane := range lanes {
 		busy.Add(1)
 		go func() {
 			defer busy.Add(-1)
-			r.lane(i)
+			if err := lane(r.dice(i)); err != nil {
+				r.fail(err)
+			}
 		}()
 	}
 	var tracks sync.WaitGroup
 	for i, t := range r.tracks {
 		tracks.Go(func() {
-			if err := r.deal(t, r.dice(r.lanes+i)); err != nil {
+			if err := r.deal(t, r.dice(len(lanes)+i)); err != nil {
 				r.fail(err)
 			}
 		})
@@ -134,8 +166,7 @@ func (r *run) play() error {
 	return r.settle()
 }
 
-func (r *run) lane(n int) {
-	d := r.dice(n)
+func (r *run) lane(n int, d dice) {
 	for i := 1; !r.enough.Load(); i++ {
 		j := r.job(d, fmt.Sprintf("job-%d-%d", n, i), r.report.Plan.Mode)
 		select {
@@ -164,7 +195,7 @@ func (r *run) deal(t track, d dice) error {
 		gap = int(float64(plan.Grants) / float64(plan.Faults) / t.share)
 	}
 	var deck []fault
-	for dealt, due, last := 0, 1, "the start"; ; dealt++ {
+	for dealt, due, last := 0, max(gap, 1), "the start"; ; dealt++ {
 		for granted := r.journal.granted(); granted < due; granted = r.journal.granted() {
 			if err := r.await("a grant after "+last, func() bool { return r.journal.granted() > granted }); err != nil {
 				return err

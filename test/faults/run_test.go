@@ -19,11 +19,12 @@ func TestMain(m *testing.M) {
 
 func servicesOf(env *teststack.Env) Services {
 	s := Services{
-		DatabaseURL: env.DatabaseURL, ClickHouseURLs: []string{env.ClickHouseURL}, Cluster: env.Cluster,
+		DatabaseURL: env.DatabaseURL, ClickHouseURLs: []string{env.ClickHouseURL}, NativeAddresses: []string{env.ClickHouseNativeAddr}, Cluster: env.Cluster,
 		TemporalAddress: env.TemporalAddress, TemporalNamespace: env.TemporalNamespace, Stack: env.Stack,
 	}
 	if env.Second != nil {
 		s.ClickHouseURLs = append(s.ClickHouseURLs, env.Second.ClickHouseURL)
+		s.NativeAddresses = append(s.NativeAddresses, env.Second.ClickHouseNativeAddr)
 	}
 	return s
 }

@@ -16,6 +16,8 @@ type scenario struct {
 	parts func(dice) []part
 	// forms are the ways in which jobs hold, as often as each is listed.
 	forms []form
+	// streams replaces the workers and their sets with proxies, and the clients of streamTable.
+	streams bool
 	// replicated needs two replicas.
 	replicated bool
 	// tracks run side by side, so their faults overlap.
@@ -30,6 +32,10 @@ const (
 	Replicas = "replicas"
 	// ReplicasOnly has the same jobs, and only the replicas' faults.
 	ReplicasOnly = "replicas-only"
+	// Proxy has writers that know nothing of locks, behind two proxies, beside rebuilds of their table.
+	Proxy = "proxy"
+	// ProxyReplicas is Proxy with one proxy in front of each of two replicas.
+	ProxyReplicas = "proxy-replicas"
 	// Jepsen is the set test of Jepsen's report on etcd 3.4.3: one set, up to two
 	// seconds between read and write, and a holder frozen every five seconds.
 	Jepsen = "jepsen"
@@ -46,6 +52,11 @@ var scenarios = map[string]scenario{
 		{faults: replicaFaults, share: .25},
 	}},
 	ReplicasOnly: {sets: mixedSets, lanes: 8, parts: partsOf(mixedSets), forms: everyForm, replicated: true, tracks: []track{{faults: replicaFaults, share: 1}}},
+	Proxy: {streams: true, tracks: []track{
+		{faults: proxyFaults, share: 2. / 3},
+		{faults: append(slices.Clone(serviceFaults), restartClickHouse), share: 1. / 3},
+	}},
+	ProxyReplicas: {streams: true, replicated: true, tracks: []track{{faults: proxyFaults, share: .7}, {faults: replicaFaults, share: .3}}},
 	Jepsen: {sets: []set{jepsenSet}, lanes: 4, forms: goForms, tracks: []track{{faults: []fault{freezeWorker}, every: 5 * time.Second}},
 		parts: func(d dice) []part { return []part{{Set: jepsenSet, Whole: true, Pause: d.between(0, 2000)}} }},
 }

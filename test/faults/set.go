@@ -41,12 +41,16 @@ func connect(address string) (driver.Conn, error) {
 	return clickhouse.Open(options)
 }
 
+func engineFor(replicas []driver.Conn) string {
+	if len(replicas) > 1 {
+		return "ReplicatedMergeTree('/tablelock/faults/{database}/{table}', '{replica}')"
+	}
+	return "MergeTree"
+}
+
 // create makes the set's table on every replica, unless it is there.
 func (s set) create(ctx context.Context, replicas []driver.Conn) error {
-	engine := "MergeTree"
-	if len(replicas) > 1 {
-		engine = "ReplicatedMergeTree('/tablelock/faults/{database}/{table}', '{replica}')"
-	}
+	engine := engineFor(replicas)
 	// Block numbers are given out at commit, so they order the rows as they landed.
 	table := "(source String, members Array(UInt64), stamp Array(UInt64)) ENGINE = " + engine + " ORDER BY source SETTINGS enable_block_number_column = 1"
 	if s.Mutated {

@@ -10,6 +10,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"net/url"
 	"os"
 	"os/signal"
 	"syscall"
@@ -23,8 +24,8 @@ import (
 func main() {
 	faults.RunChild()
 	plan := faults.Plan{Progress: os.Stderr}
-	flag.StringVar(&plan.Scenario, "scenario", faults.Mixed, "mixed or jepsen; or replicas or replicas-only, on the cluster in "+testcluster.URLsVar)
-	flag.StringVar((*string)(&plan.Mode), "mode", string(faults.Guarded), "guarded, or a control: no-fence, no-quiet or mutex")
+	flag.StringVar(&plan.Scenario, "scenario", faults.Mixed, "mixed, proxy or jepsen; or replicas, replicas-only or proxy-replicas, on the cluster in "+testcluster.URLsVar)
+	flag.StringVar((*string)(&plan.Mode), "mode", string(faults.Guarded), "guarded, or a control: no-fence, no-quiet or mutex; for the proxy, no-proxy")
 	flag.Uint64Var(&plan.Seed, "seed", rand.Uint64N(1e9), "decides the jobs and the faults")
 	flag.IntVar(&plan.Grants, "grants", 5000, "the least number of grants")
 	flag.IntVar(&plan.Faults, "faults", 200, "the least number of faults")
@@ -63,8 +64,15 @@ func run(plan faults.Plan) (err error) {
 		}
 		defer func() { err = errors.Join(err, database.Close()) }()
 		services.Cluster, services.ClickHouseURLs = database.Cluster, database.URLs
+		for _, address := range database.Cluster.Native {
+			native, err := url.Parse(address)
+			if err != nil {
+				return err
+			}
+			services.NativeAddresses = append(services.NativeAddresses, native.Host)
+		}
 	} else {
-		services.ClickHouseURLs = []string{stack.ClickHouseNodes[0].URL}
+		services.ClickHouseURLs, services.NativeAddresses = []string{stack.ClickHouseNodes[0].URL}, []string{stack.ClickHouseNodes[0].NativeAddr}
 	}
 	report, err := faults.Run(ctx, services, plan)
 	if err != nil {
