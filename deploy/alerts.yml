@@ -38,6 +38,13 @@ groups:
           summary: A request has waited for longer than timing.long_wait
           description: Run 'tablelock locks' to see its reason.
 
+      - alert: TablelockProxyRefuses
+        expr: sum by (job) (increase(tablelock_proxy_statements_total{outcome=~"busy|unavailable"}[5m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The proxy has refused statements that could not get their locks
+          description: Their writers may have dropped those rows. Run 'tablelock locks'.
+
       - alert: TablelockNotGranting
         expr: max by (job) (tablelock_outbox_oldest_seconds) > 60
         for: 1m

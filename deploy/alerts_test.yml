@@ -11,6 +11,8 @@ tests:
       - {series: 'tablelock_oldest_wait_seconds{job="t"}', values: 900+0x10}
       - {series: 'tablelock_long_wait_threshold_seconds{job="t"}', values: 1200+0x10}
       - {series: 'tablelock_outbox_oldest_seconds{job="t"}', values: 2+0x10}
+      - {series: 'tablelock_proxy_statements_total{outcome="locked", job="t"}', values: 0+500x10}
+      - {series: 'tablelock_proxy_statements_total{outcome="busy", job="t"}', values: 3+0x10}
       - {series: 'tablelock_postgresql_up{job="t"}', values: 1+0x10}
       - {series: 'tablelock_clickhouse_up{job="t"}', values: 1+0x10}
     promql_expr_test:
@@ -22,6 +24,7 @@ tests:
       - {series: 'tablelock_holders{state="stale", job="t", instance="a"}', values: 1+0x10}
       - {series: 'tablelock_holders{state="stale", job="t", instance="b"}', values: 1+0x10}
       - {series: 'tablelock_long_held_holders{job="t"}', values: 1+0x10}
+      - {series: 'tablelock_proxy_statements_total{outcome="busy", job="t"}', values: 0+1x10}
       - {series: 'tablelock_oldest_releasing_seconds{job="t"}', values: 300+60x10}
       - {series: 'tablelock_oldest_wait_seconds{job="t"}', values: 900+60x10}
       - {series: 'tablelock_long_wait_threshold_seconds{job="t"}', values: 1200+0x10}
@@ -36,6 +39,7 @@ tests:
           - {labels: '{alertname="TablelockLongHeld"}', value: 1}
           - {labels: '{alertname="TablelockLongReleasing"}', value: 1}
           - {labels: '{alertname="TablelockLongWait"}', value: 1}
+          - {labels: '{alertname="TablelockProxyRefuses"}', value: 1}
           - {labels: '{alertname="TablelockNotGranting"}', value: 1}
           - {labels: '{alertname="TablelockCannotReadPostgreSQL"}', value: 1}
           - {labels: '{alertname="TablelockCannotWatchClickHouse"}', value: 1}

@@ -15,7 +15,7 @@ func (a *app) demo() *cobra.Command {
 		Use:   "demo",
 		Short: "Run colliding jobs on a throwaway stack, without locks and with them",
 		Long: `Starts Temporal, PostgreSQL and ClickHouse on loopback, installing them on first
-use, and runs four collisions both ways. It counts lost and doubled rows in
+use, and runs five collisions both ways. It counts lost and doubled rows in
 ClickHouse, and removes its data when it ends.
 
 The status is 0 only if every unlocked run did damage and no locked run did.`,

@@ -26,13 +26,15 @@ func (a *app) doctor() *cobra.Command {
 and compares versions. It changes no table, and exits with 1 if a check fails.
 
 Run it with the server's DATABASE_URL, CLICKHOUSE_URL and Temporal variables,
-or with a worker's and --worker. It needs no token.`,
+or with a worker's and --worker. It needs no token. It also locks through the
+proxy at TABLELOCK_PROXY_URL and TABLELOCK_PROXY_NATIVE_URL, if they are set.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if opts.Since < time.Second || opts.Timeout <= 0 {
 				return usagef("--since must be at least 1s, and --timeout above zero")
 			}
 			opts.DatabaseURL, opts.ClickHouseURL = os.Getenv("DATABASE_URL"), os.Getenv("CLICKHOUSE_URL")
+			opts.ProxyURL, opts.ProxyNativeURL = os.Getenv("TABLELOCK_PROXY_URL"), os.Getenv("TABLELOCK_PROXY_NATIVE_URL")
 			if opts.Temporal, err = envconfig.LoadDefaultClientOptions(); err != nil {
 				return usagef("cannot read Temporal's settings: %v", err)
 			}

@@ -1,8 +1,6 @@
 package cli
 
-import (
-	"github.com/spf13/cobra"
-)
+import "github.com/spf13/cobra"
 
 func init() { register((*app).proxy) }
 
@@ -20,5 +18,6 @@ ClickHouse is. Its account is never lent: each client logs in as its own user.`,
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd.Context(), a) },
 	}
 	f.define(cmd)
+	cmd.Flags().StringVar(&f.listen, "listen", "", "the address for /healthz, /readyz and /metrics (default: none)")
 	return cmd
 }

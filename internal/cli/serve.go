@@ -51,7 +51,7 @@ func (f *serveFlags) define(cmd *cobra.Command) {
 }
 
 func (f *serveFlags) run(ctx context.Context, a *app) (err error) {
-	opts := server.Options{DatabaseURL: os.Getenv("DATABASE_URL"), ClickHouseURL: os.Getenv("CLICKHOUSE_URL"), OnlyProxy: f.onlyProxy}
+	opts := server.Options{DatabaseURL: os.Getenv("DATABASE_URL"), ClickHouseURL: os.Getenv("CLICKHOUSE_URL"), OnlyProxy: f.onlyProxy, Monitored: f.listen != ""}
 	if opts.Config, err = loadConfig(f.path); err != nil {
 		return err
 	}

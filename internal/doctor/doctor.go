@@ -20,6 +20,8 @@ import (
 type Options struct {
 	DatabaseURL, ClickHouseURL string
 	Temporal                   client.Options
+	// ProxyURL and ProxyNativeURL are a client's addresses of a proxy. Either may be empty.
+	ProxyURL, ProxyNativeURL string
 	// Worker leaves out the checks of what only a server's account needs.
 	Worker bool
 	// Since is how far back to look for writers that took no lock.
@@ -90,6 +92,8 @@ func Run(ctx context.Context, opts Options) Report {
 		{"fence", d.checkFence, []string{"server"}, false},
 		{"lock_worker", d.checkLockWorker, []string{"temporal"}, false},
 		{"lock", d.checkLock, []string{"server", "temporal", "lock_worker"}, false},
+		{"proxy_http", d.checkProxy("TABLELOCK_PROXY_URL", d.ProxyURL), []string{"lock"}, false},
+		{"proxy_native", d.checkProxy("TABLELOCK_PROXY_NATIVE_URL", d.ProxyNativeURL), []string{"lock"}, false},
 		{"versions", d.checkVersions, []string{"server"}, false},
 		{"unlocked_writers", d.checkWriters, []string{"server"}, true},
 	} {

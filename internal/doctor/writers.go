@@ -97,7 +97,7 @@ func (d *doctor) checkWriters(ctx context.Context) Check {
 		tables = append(tables, w.Table)
 	}
 	return fail("in the last %s, changed without a lock: %s", d.Since, some(slices.Compact(tables))).
-		fix("run those writers under 'tablelock run' or the Go plugin, on the connection that it gives, and submit DDL with 'tablelock change'")
+		fix("point those writers at the proxy, or run them under 'tablelock run' or the Go plugin, on the connection that it gives, and submit DDL with 'tablelock change'")
 }
 
 func (d *doctor) unlocked(ctx context.Context, all []writes, byName map[string]lockengine.Table) ([]Writer, error) {

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"github.com/tablelock/tablelock/internal/clickhouse"
 	"github.com/tablelock/tablelock/internal/config"
 	"github.com/tablelock/tablelock/internal/lease/holder"
@@ -66,8 +68,8 @@ func bind(ctx context.Context, key, address string, certificate *tls.Config) (ne
 	return listener, listener.Addr().String(), nil
 }
 
-// Serve starts answering, with locks from that client. ctx bounds only the start.
-func (p *Proxy) Serve(ctx context.Context, locks *holder.Client) (err error) {
+// Serve starts answering, with locks from that client, and registers its metrics. ctx bounds only the start.
+func (p *Proxy) Serve(ctx context.Context, locks *holder.Client, registry prometheus.Registerer) (err error) {
 	settings := p.config.Proxy
 	opts := locker.Options{Holder: locks, Log: locks.Log, MaxWait: settings.MaxWait}
 	if len(settings.Tables) > 0 {
@@ -77,13 +79,15 @@ func (p *Proxy) Serve(ctx context.Context, locks *holder.Client) (err error) {
 		return err
 	}
 	p.waits = limitWaits(p.locker, settings.MaxWaiting)
+	metered, collectors := newMeter(p.waits)
+	registry.MustRegister(collectors...)
 	if p.httpListener != nil {
-		p.http = httprelay.NewServer(httprelay.Relay{Locker: p.waits, ClickHouse: p.clickHouse}, settings.MaxConnections)
+		p.http = httprelay.NewServer(httprelay.Relay{Locker: metered, ClickHouse: p.clickHouse}, settings.MaxConnections)
 		p.http.Handler = marked(p.http.Handler)
 		go func() { _ = p.http.Serve(p.httpListener) }() // It ends only when it is closed.
 	}
 	if p.nativeListener != nil {
-		p.native = native.Serve(p.nativeListener, native.Options{Locker: p.waits, Dial: p.clickHouse.dialNative, MaxConnections: settings.MaxConnections})
+		p.native = native.Serve(p.nativeListener, native.Options{Locker: metered, Dial: p.clickHouse.dialNative, MaxConnections: settings.MaxConnections})
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"go.uber.org/zap"
 
 	"github.com/tablelock/tablelock/internal/rest"
@@ -34,6 +35,7 @@ func (s *Server) listen(ctx context.Context, opts Options) (_ *front, err error)
 	f := &front{log: s.log, mux: http.NewServeMux()}
 	f.mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	f.mux.Handle("GET /readyz", &readiness{server: s, front: f})
+	f.mux.Handle("GET /metrics", promhttp.HandlerFor(s.metrics, promhttp.HandlerOpts{}))
 	f.mux.HandleFunc("/", f.route)
 	if opts.Mounted {
 		return f, nil

@@ -63,7 +63,7 @@ func (r *readiness) started() bool {
 func (r *readiness) inUse(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, probeFor/2)
 	defer cancel()
-	activity, _ := r.server.Service.Holder.DB.Query.Activity(ctx) // PostgreSQL has a probe of its own.
+	activity, _ := r.server.db.Query.Activity(ctx) // PostgreSQL has a probe of its own.
 	return activity.Live
 }
 
@@ -77,9 +77,9 @@ func (r *readiness) probe() health {
 	ctx, cancel := context.WithTimeout(s.serving, probeFor)
 	defer cancel()
 	var probes sync.WaitGroup
-	// Ops is set before the routes are.
+	// db is set before the routes are.
 	probes.Go(func() {
-		r.last.PostgreSQL = r.front.routes.Load() != nil && s.Service.Holder.DB.Ping(ctx) == nil
+		r.last.PostgreSQL = r.front.routes.Load() != nil && s.db.Ping(ctx) == nil
 	})
 	probes.Go(func() {
 		// Starting took an answer from ClickHouse.

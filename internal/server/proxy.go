@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"net/http"
 
 	"go.uber.org/zap"
 
@@ -30,11 +31,15 @@ func (s *Server) openProxy(ctx context.Context, opts Options) error {
 	if err != nil {
 		return err
 	}
-	if err := s.Proxy.Serve(ctx, locks); err != nil {
+	if err := s.Proxy.Serve(ctx, locks, s.metrics); err != nil {
 		locks.Close()
 		return err
 	}
 	s.atClose(locks.Close)
+	if opts.OnlyProxy && opts.Monitored {
+		s.db = locks.DB
+		s.front.routes.Store(http.NewServeMux())
+	}
 	s.log.Info("the proxy is serving", zap.String("http", s.Proxy.HTTP), zap.String("native", s.Proxy.Native))
 	return nil
 }

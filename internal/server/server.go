@@ -12,6 +12,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"go.temporal.io/sdk/client"
 	temporallog "go.temporal.io/sdk/log"
 	"go.temporal.io/sdk/worker"
@@ -25,6 +26,7 @@ import (
 	"github.com/tablelock/tablelock/internal/config"
 	"github.com/tablelock/tablelock/internal/lease/backend"
 	"github.com/tablelock/tablelock/internal/lease/recovery"
+	"github.com/tablelock/tablelock/internal/postgres"
 	"github.com/tablelock/tablelock/internal/proxy"
 	"github.com/tablelock/tablelock/internal/rest"
 	"github.com/tablelock/tablelock/internal/server/metrics"
@@ -42,6 +44,8 @@ type Options struct {
 	Temporal                   client.Options
 	// OnlyProxy leaves out everything but the proxy, and so the Server's URL and Service.
 	OnlyProxy bool
+	// Monitored makes a lone proxy answer the health routes and /metrics at Config.Listen.
+	Monitored bool
 	// Log may be nil.
 	Log *zap.Logger
 	// Mounted is for a server inside another program, which serves Handler itself.
@@ -60,6 +64,8 @@ type Server struct {
 	log        *zap.Logger
 	clickHouse *clickhouse.Account
 	front      *front
+	db         *postgres.DB
+	metrics    *prometheus.Registry
 	started    chan struct{}
 	starting   sync.WaitGroup
 	// stops undo the start, last first.
@@ -78,7 +84,7 @@ type Server struct {
 // that refuses its settings fails the start or, if it comes later, the server.
 // ctx bounds only the start: the server runs until Close.
 func Start(ctx context.Context, opts Options) (*Server, error) {
-	s := &Server{log: cmp.Or(opts.Log, zap.NewNop()), started: make(chan struct{})}
+	s := &Server{log: cmp.Or(opts.Log, zap.NewNop()), metrics: metrics.NewRegistry(), started: make(chan struct{})}
 	s.life, s.fail = context.WithCancelCause(context.WithoutCancel(ctx))
 	s.serving, s.stopServing = context.WithCancel(s.life)
 	if err := s.start(ctx, opts); err != nil {
@@ -93,7 +99,7 @@ func (s *Server) start(ctx context.Context, opts Options) (err error) {
 		return err
 	}
 	// A second server started by mistake must fail before it shares its timing with the first.
-	if !opts.OnlyProxy {
+	if !opts.OnlyProxy || opts.Monitored {
 		if s.front, err = s.listen(ctx, opts); err != nil {
 			return err
 		}
@@ -149,6 +155,7 @@ func (s *Server) open(ctx context.Context, opts Options) error {
 		return err
 	}
 	s.atClose(supervisor.Close)
+	s.db = supervisor.DB
 	s.Service = service.New(supervisor.Client, cfg, cmp.Or(opts.Temporal.Namespace, client.DefaultNamespace))
 	handler, err := api.New(s.serving, s.Service, s.log)
 	if err != nil {
@@ -157,7 +164,7 @@ func (s *Server) open(ctx context.Context, opts Options) error {
 	mux := http.NewServeMux()
 	mux.Handle(rest.BasePath+"/", handler)
 	mux.Handle("/", page.New(s.serving, s.Service, s.log))
-	mux.Handle("GET /metrics", metrics.Handler(s.serving, s.Service.Admin, s.log))
+	s.metrics.MustRegister(metrics.Locks(s.serving, s.Service.Admin, s.log))
 	s.front.routes.Store(mux)
 	s.atClose(supervisor.Start())
 	return nil

@@ -43,6 +43,7 @@ func TestTheInstalledCommandRunsTheDemo(t *testing.T) {
 		{demo.Outcome{Expected: 120_000, Rows: 220_000, Doubled: 100_000}, wait{"crm-by-hand", "crm-nightly", lockengine.HeldByStep}},
 		{demo.Outcome{Expected: 375_000, Rows: 1_000_000, Undeleted: 625_000}, wait{"publish", "clean", lockengine.Releasing}},
 		{unlocked: demo.Outcome{Expected: 400, Rows: 800, Doubled: 400}},
+		{demo.Outcome{Expected: 5600, Rows: 800, Lost: 4800}, wait{"stream", "rebuild", lockengine.HeldByChange}},
 	}
 	require.Len(t, report.Collisions, len(want))
 	for i, c := range report.Collisions {
@@ -69,7 +70,7 @@ func TestTheInstalledCommandRunsTheDemo(t *testing.T) {
 func TestAKilledDemoLeavesNothing(t *testing.T) {
 	temp := openDir(t, 0o755)
 	p := background(t, tablelock(t, []string{"TMPDIR=" + temp}, "demo"))
-	p.await(t, "Running four collisions")
+	p.await(t, "Running five collisions")
 	folders, err := filepath.Glob(filepath.Join(temp, "tablelock-*"))
 	require.NoError(t, err)
 	require.Len(t, folders, 1)

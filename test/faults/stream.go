@@ -126,12 +126,10 @@ func (r *run) stream(proxy int, protocol clickhouse.Protocol) (err error) {
 	defer db.Close()
 	name := fmt.Sprintf("%s stream %d", protocol, proxy+1)
 	for wait := time.Duration(0); !r.enough.Load() && task.Sleep(r.ctx, wait); {
-		err := r.ledger.send(name, func(id uint64) error { return insertBatch(r.ctx, db, id) })
-		if r.countResult(name, err); err == nil {
-			wait = 40 * time.Millisecond
-		} else {
-			wait = retryPause
-		}
+		began := time.Now()
+		r.countResult(name, r.ledger.send(name, func(id uint64) error { return insertBatch(r.ctx, db, id) }))
+		// Backing off when inserts are slow lets replication keep up on a loaded machine.
+		wait = min(max(8*time.Since(began), 50*time.Millisecond), time.Second)
 	}
 	return nil
 }

@@ -24,6 +24,8 @@ type job struct {
 	name string
 	lock lockengine.Request
 	sql  []string
+	// unchanged marks a writer that knows nothing of locks. It has no lock, and is only given another address.
+	unchanged bool
 	// doomedSQL, if set, is what the first attempt runs, in a process that will be killed.
 	doomedSQL []string
 }
@@ -32,7 +34,7 @@ type job struct {
 const pause = "pause"
 
 func collisions() []collision {
-	return []collision{rebuild(), reload(), mutation(), killedClient()}
+	return []collision{rebuild(), reload(), mutation(), killedClient(), unchangedWriter()}
 }
 
 // overlap starts the first job, and runs the others while it stands at its pause.
@@ -74,6 +76,13 @@ func rebuild() collision {
 		direct: overlap,
 		table:  "sales", want: "SELECT number FROM numbers(5600)",
 	}
+}
+
+func unchangedWriter() collision {
+	c := rebuild()
+	c.name, c.title = "unchanged-writer", "A rebuild beside a writer that knows nothing of locks, and is only pointed at the proxy"
+	c.jobs[1] = job{name: "stream", sql: c.jobs[1].sql, unchanged: true}
+	return c
 }
 
 func reload() collision {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -16,9 +17,11 @@ import (
 	sdkworker "go.temporal.io/sdk/worker"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tablelock/tablelock/internal/config"
 	"github.com/tablelock/tablelock/internal/dev/devstack"
 	"github.com/tablelock/tablelock/internal/lease/backend"
 	"github.com/tablelock/tablelock/internal/lease/holder"
+	"github.com/tablelock/tablelock/internal/server"
 	"github.com/tablelock/tablelock/worker"
 )
 
@@ -57,11 +60,17 @@ func Run(ctx context.Context, progress io.Writer, workerArgs []string) (_ Report
 	if err := os.WriteFile(settings.ConfigFile, []byte(shortTiming), 0o600); err != nil {
 		return Report{}, err
 	}
-	server, err := worker.NewPlugin(ctx, settings)
+	granting, err := worker.NewPlugin(ctx, settings)
 	if err != nil {
 		return Report{}, err
 	}
-	defer server.Close()
+	defer granting.Close()
+
+	proxy, err := startProxy(ctx, &base)
+	if err != nil {
+		return Report{}, err
+	}
+	defer func() { err = errors.Join(err, proxy.Close()) }()
 
 	th := &theatre{workerArgs: workerArgs}
 	if th.temporal, err = dial(ctx, base.TemporalAddress); err != nil {
@@ -79,8 +88,27 @@ func Run(ctx context.Context, progress io.Writer, workerArgs []string) (_ Report
 	}
 	defer jobs.Stop()
 
-	fmt.Fprintln(progress, "Running four collisions, without locks and with them")
+	fmt.Fprintln(progress, "Running five collisions, without locks and with them")
 	return th.performAll(ctx, base)
+}
+
+// startProxy sets the spec's ProxyURL.
+func startProxy(ctx context.Context, spec *trialSpec) (*server.Server, error) {
+	address, err := url.Parse(spec.ClickHouseURL)
+	if err != nil {
+		return nil, err
+	}
+	cfg := config.Default()
+	cfg.Proxy.Native = "127.0.0.1:0"
+	s, err := server.Start(ctx, server.Options{
+		OnlyProxy: true, Config: cfg, DatabaseURL: spec.DatabaseURL, ClickHouseURL: spec.ClickHouseURL, Temporal: client.Options{HostPort: spec.TemporalAddress},
+	})
+	if err != nil {
+		return nil, err
+	}
+	address.Scheme, address.Host = "clickhouse", s.Proxy.Native
+	spec.ProxyURL = address.String()
+	return s, nil
 }
 
 func (th *theatre) performAll(ctx context.Context, base trialSpec) (Report, error) {
@@ -93,6 +121,7 @@ func (th *theatre) performAll(ctx context.Context, base trialSpec) (Report, erro
 			spec.Collision, spec.Locked = i, way == "with"
 			spec.Name = strings.ReplaceAll(c.name, "-", "_") + "_" + way + "_locks"
 			spec.ClickHouseURL += "/" + spec.Name
+			spec.ProxyURL += "/" + spec.Name
 			g.Go(func() (err error) {
 				if *outcome, err = th.perform(ctx, spec); err != nil {
 					return fmt.Errorf("%s, %s locks: %w", c.name, way, err)

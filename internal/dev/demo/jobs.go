@@ -45,9 +45,17 @@ func (w *etlWorker) Step(ctx context.Context, name string) error {
 	c := collisions()[w.Collision]
 	j := c.jobs[slices.IndexFunc(c.jobs, func(j job) bool { return j.name == name })]
 	w.stage.asked(name, int(activity.GetInfo(ctx).Attempt))
-	if !w.Locked {
+	switch {
+	case !w.Locked:
 		defer heartbeat(ctx)()
 		return w.run(ctx, j, w.conn)
+	case j.unchanged:
+		conn, err := openClickHouse(w.ProxyURL)
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		return w.run(ctx, j, conn)
 	}
 	return activities.Hold(ctx, j.lock, func(ctx context.Context, lease *activities.Lease) error {
 		return w.run(ctx, j, lease.ClickHouse())

@@ -27,6 +27,7 @@ type trialSpec struct {
 
 	DatabaseURL     string `json:"database_url"`
 	ClickHouseURL   string `json:"clickhouse_url"`
+	ProxyURL        string `json:"proxy_url"`
 	TemporalAddress string `json:"temporal_address"`
 }
 
@@ -210,7 +211,7 @@ func (t *trial) observe(ctx context.Context) error {
 	if !t.spec.Locked {
 		return nil
 	}
-	list, err := admin.Admin{Client: t.locks}.List(ctx, admin.Filter{Text: t.spec.Name + "/"})
+	list, err := admin.Admin{Client: t.locks}.List(ctx, admin.Filter{Text: t.spec.Name})
 	if err != nil {
 		return err
 	}
@@ -220,9 +221,13 @@ func (t *trial) observe(ctx context.Context) error {
 		if i < 0 {
 			continue
 		}
-		job := path.Base(w.Job)
-		t.stage.waited(job, path.Base(list.Holders[i].Job), w.Reason.Code)
-		stillWaiting[job] = cmp.Or(t.waitingSince[job], time.Now())
+		name := path.Base(w.Job)
+		if w.HeldByProxy() {
+			name = t.jobs[slices.IndexFunc(t.jobs, func(j job) bool { return j.unchanged })].name
+			t.stage.started(name) // It cannot tell that it waits, so its start moves along with the wait.
+		}
+		t.stage.waited(name, path.Base(list.Holders[i].Job), w.Reason.Code)
+		stillWaiting[name] = cmp.Or(t.waitingSince[name], time.Now())
 	}
 	t.waitingSince = stillWaiting
 	return nil

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest"
@@ -80,7 +81,7 @@ func (r *rig) startProxy(databaseURL string) *testProxy {
 	require.NoError(t, err)
 	stop := sync.OnceFunc(p.Close)
 	t.Cleanup(stop)
-	require.NoError(t, p.Serve(t.Context(), client))
+	require.NoError(t, p.Serve(t.Context(), client, prometheus.NewRegistry()))
 	u, err := url.Parse(r.ClickHouseURL)
 	require.NoError(t, err)
 	at := func(scheme, host string) string {

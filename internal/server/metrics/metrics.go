@@ -7,13 +7,11 @@ package metrics
 
 import (
 	"context"
-	"net/http"
 	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"go.uber.org/zap"
 
 	"github.com/tablelock/tablelock/internal/buildinfo"
@@ -28,12 +26,16 @@ const (
 	readEvery = time.Second
 )
 
-// Handler serves the metrics. A scrape in progress gives up when ctx ends.
-func Handler(ctx context.Context, m admin.Admin, log *zap.Logger) http.Handler {
-	c := &collector{ctx: ctx, locks: m, log: log, history: newHistory()}
+// NewRegistry returns one with the standard metrics of a Go process.
+func NewRegistry() *prometheus.Registry {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(c, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return registry
+}
+
+// Locks collects the state of the locks. A scrape in progress gives up when ctx ends.
+func Locks(ctx context.Context, m admin.Admin, log *zap.Logger) prometheus.Collector {
+	return &collector{ctx: ctx, locks: m, log: log, history: newHistory()}
 }
 
 type collector struct {

@@ -150,7 +150,9 @@ func TestAnOutageShowsAndIsNeverReadAsCalm(t *testing.T) {
 
 func TestTheAlertsAndTheManualNameOnlyExportedSeries(t *testing.T) {
 	t.Parallel()
-	s := servertest.Start(t, servertest.Config())
+	cfg := servertest.Config()
+	cfg.Proxy.HTTP = "127.0.0.1:0"
+	s := servertest.Start(t, cfg)
 	await(t, s, series{"postgresql_up": 1})
 	exported := scrapeText(t, s)
 	for _, path := range []string{"../../../deploy/alerts.yml", "../../../deploy/alerts_test.yml", "../../../docs/operations/monitoring.md"} {
