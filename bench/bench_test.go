@@ -22,7 +22,7 @@ func TestMain(m *testing.M) {
 func TestEveryMeasureRuns(t *testing.T) {
 	r, err := run(t.Context(), quick, "", "")
 	require.NoError(t, err)
-	targets := 25
+	targets := 30
 	if _, missing := testcluster.Find(); missing == nil {
 		targets++
 	}

@@ -54,6 +54,7 @@ var measures = []struct {
 	{"flood", (*bench).flood},
 	{"tables", (*bench).manyTables},
 	{"upload", (*bench).upload},
+	{"appends", (*bench).appends},
 	{"proxy", (*bench).proxy},
 	{"memory", (*bench).proxyMemory},
 }
@@ -65,7 +66,7 @@ func main() {
 	asJSON := flag.Bool("json", false, "print the targets as JSON")
 	small := flag.Bool("quick", false, "run tiny sizes, whose figures mean nothing")
 	large := flag.Bool("full", false, "run large sizes, which take half an hour")
-	only := flag.String("only", "", "run the measures that match this `pattern`: uncontended, gap, sources, replicas, cost, idle, monitoring, wide, queue, flood, tables, upload, proxy, and memory, which runs only when named or with -full")
+	only := flag.String("only", "", "run the measures that match this `pattern`: uncontended, gap, sources, replicas, cost, idle, monitoring, wide, queue, flood, tables, upload, appends, proxy, and memory, which runs only when named or with -full")
 	profile := flag.String("cpuprofile", "", "write CPU profiles to `PREFIX`.client.pprof and PREFIX.server.pprof")
 	flag.Parse()
 	size := usual

@@ -21,6 +21,9 @@ import (
 // relayVar makes this program a relay in front of ClickHouse, and says which.
 const relayVar = "TABLELOCK_BENCH_RELAY"
 
+// relayApplication names a proxy's connections in pg_stat_activity.
+const relayApplication = "bench-proxy"
+
 // nativeVar holds ClickHouse's native address.
 const nativeVar = "TABLELOCK_BENCH_NATIVE"
 
@@ -51,7 +54,7 @@ func (b *bench) startRelay(ctx context.Context, which string) (r route, stop fun
 		return r, nil, err
 	}
 	cmd := exec.CommandContext(ctx, self) // It is this program.
-	cmd.Env = append(os.Environ(), relayVar+"="+which, nativeVar+"="+b.stack.ClickHouseNodes[0].NativeAddr,
+	cmd.Env = append(os.Environ(), relayVar+"="+which, "PGAPPNAME="+relayApplication, nativeVar+"="+b.stack.ClickHouseNodes[0].NativeAddr,
 		"DATABASE_URL="+b.stack.DatabaseURL, "CLICKHOUSE_URL="+b.clickHouseURL(), "TEMPORAL_ADDRESS="+b.stack.TemporalAddress)
 	cmd.Stderr = os.Stderr
 	stdin, inErr := cmd.StdinPipe()
