@@ -16,6 +16,10 @@ func (e Effects) With(other Effects) Effects {
 
 const TagPrefix = "tablelock-"
 
+// SpareTagSetting carries the tag of a proxy's statement whose SQL may set a log_comment of its own.
+// It has no effect outside the query cache.
+const SpareTagSetting = "query_cache_tag"
+
 // Tag marks a lease's statements, as the start of their query_id and log_comment.
 func Tag(lease string) string { return TagPrefix + lease }
 

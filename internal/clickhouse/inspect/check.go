@@ -107,7 +107,7 @@ func (s *checker) readStatements() {
 		Elapsed float64       `json:"elapsed"`
 		Threads []json.Number `json:"thread_ids"`
 	}
-	for _, a := range read[process](s, `SELECT query_id, initial_query_id, Settings['log_comment'] AS comment, query_kind, elapsed, thread_ids FROM system.processes`) {
+	for _, a := range read[process](s, `SELECT query_id, initial_query_id, Settings['log_comment'] || Settings['`+lease.SpareTagSetting+`'] AS comment, query_kind, elapsed, thread_ids FROM system.processes`) {
 		p := a.row
 		found := Statement{Location: a.Location, QueryID: p.QueryID, Lease: lease.Tagged(p.Initial + " " + p.Comment), Optimize: p.Kind == "Optimize", Seconds: p.Elapsed, Threads: p.Threads}
 		if found.Lease != "" || found.Optimize {

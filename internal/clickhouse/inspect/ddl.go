@@ -47,7 +47,7 @@ func (s *checker) readDDL() {
 	version := s.ddlVersion(dir, cache.tasks)
 	if version == "" || version != cache.version {
 		tasks, err := local[DDLTask](s.ctx, s.w, `
-			SELECT entry, settings['log_comment'] AS comment, ifNull(host, '') AS host_name, toString(ifNull(port, 0)) AS port_number,
+			SELECT entry, settings['log_comment'] || settings['`+lease.SpareTagSetting+`'] AS comment, ifNull(host, '') AS host_name, toString(ifNull(port, 0)) AS port_number,
 				ifNull(toString(status), '') AS state, leftUTF8(ifNull(exception_text, ''), 2000) AS failure
 			FROM system.distributed_ddl_queue
 			WHERE position(comment, `+clickhouse.Quote(lease.TagPrefix)+`) AND (state NOT IN ('Finished', 'Removing') OR exception_code != 0)`)

@@ -24,6 +24,8 @@ type Needs struct {
 	// Untold says why the statement may use tables that Request lacks. OnlyReadsUntold means that it writes none of those.
 	Untold          error
 	OnlyReadsUntold bool
+	// OnlyAccess means that it changes who may use its tables, by a grant or a row policy, and no row or column.
+	OnlyAccess bool
 	// Malformed means that ClickHouse cannot parse the statement.
 	Malformed bool
 
@@ -150,8 +152,9 @@ func (a *analysis) needs(ts, given tokens) (Needs, error) {
 		return Needs{}, doubt
 	}
 	a.writes = slices.DeleteFunc(a.writes, func(t lockengine.Table) bool { return t.Name == "" || t.Database == "" })
+	onlyAccess := a.grant || ts[1:].starts("ROW POLICY")
 	switch {
-	case doubt != nil && (a.grant || ts[1:].starts("ROW POLICY")):
+	case doubt != nil && onlyAccess:
 		return Needs{}, nil // It is about a role or a whole database.
 	case doubt != nil && len(a.writes) == 0:
 		return Needs{Untold: doubt}, nil
@@ -160,7 +163,7 @@ func (a *analysis) needs(ts, given tokens) (Needs, error) {
 		return Needs{}, nil
 	}
 	n, err := a.locks(ts)
-	if doubt != nil && mayReachOthers(ts) {
+	if n.OnlyAccess = onlyAccess; doubt != nil && mayReachOthers(ts) {
 		n.Untold, n.OnlyReadsUntold = doubt, !ts.has("MATERIALIZED VIEW") && (!ts.starts("ALTER") || a.onlyMutates)
 	}
 	return n, err

@@ -8,8 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/tablelock/tablelock/internal/clickhouse/statement"
 	"github.com/tablelock/tablelock/internal/proxy/relay"
 	"github.com/tablelock/tablelock/internal/task"
@@ -104,28 +102,21 @@ func (l *Locker) watchAppends(table string, a *appendLease) {
 // checkAppends reports the lease's users and rate at every heartbeat. It closes the lease if no
 // insert came since the last one, or if a new materialized view leads to a table that the lease lacks.
 func (l *Locker) checkAppends(ctx context.Context, a *appendLease) {
-	for since := time.Now(); ; {
-		every := l.holder.Timing().Heartbeat
-		if !task.Sleep(ctx, every) {
-			return
-		}
+	for since := time.Now(); task.Sleep(ctx, l.holder.Timing().Heartbeat); {
 		l.mu.Lock()
 		inserts := a.inserts
 		a.inserts = make(map[string]int)
 		l.mu.Unlock()
-		if len(inserts) == 0 && a.closeIfUnused() {
-			return
-		}
 		label := describeInserts(inserts, time.Since(since))
 		since = time.Now()
-		check, cancel := context.WithTimeout(ctx, every)
+
+		check, cancel := context.WithTimeout(ctx, l.holder.Timing().Heartbeat)
 		if needed, err := l.holder.Resolve(check, a.Request); err == nil && !sameTables(a.Resources, needed) {
 			a.close()
 		}
-		if len(inserts) > 0 {
-			if err := l.holder.DB.Query.SetLeaseLabel(check, a.ID, label); err != nil {
-				l.log.Debug("cannot report the rate of inserts", zap.String("lease", a.ID), zap.Error(err))
-			}
+		// While PostgreSQL is down an idle lease is kept, since the next insert could get no other.
+		if l.holder.DB.Query.SetLeaseLabel(check, a.ID, label) == nil && len(inserts) == 0 {
+			a.closeIfUnused()
 		}
 		cancel()
 	}
@@ -136,6 +127,9 @@ func sameTables(a, b []lockengine.Resource) bool {
 }
 
 func describeInserts(byUser map[string]int, during time.Duration) string {
+	if len(byUser) == 0 {
+		return "no new inserts"
+	}
 	total := 0
 	for _, n := range byUser {
 		total += n

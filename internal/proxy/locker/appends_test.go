@@ -123,6 +123,16 @@ func TestInsertsGoOnBesideAMutationAndAQueuedChange(t *testing.T) {
 		reader.run("UNLOCK TABLES")
 		require.NoError(t, <-altered)
 		writer.run("INSERT INTO " + table + " (k, v) VALUES (4, 4)")
+
+		r.Exec(t, "SYSTEM STOP MERGES "+table)
+		altered = connect().start("ALTER TABLE " + table + " MODIFY COLUMN v Int16")
+		teststack.Eventually(t, "the column to be rewritten", func() bool {
+			return r.Count(t, "SELECT count() FROM system.mutations WHERE database = ? AND table = ? AND NOT is_done", r.Database, table) == 1
+		})
+		writer.run("INSERT INTO " + table + " (k, v) VALUES (5, 500)")
+		require.Empty(t, altered)
+		r.Exec(t, "SYSTEM START MERGES "+table)
+		require.NoError(t, <-altered)
 	})
 }
 

@@ -55,6 +55,8 @@ func TestNarrowGrantsAndFixedSettingsAreEnough(t *testing.T) {
 	r := newClusterRig(t)
 	oneColumn, _ := r.User(t, "SETTINGS log_comment = 'mine' CONST", "INSERT(v) ON "+r.Database+".sales")
 	readOnly, _ := r.User(t, "SETTINGS readonly = 1", "SELECT, INSERT ON "+r.Database+".*")
+	steward, _ := r.User(t, "")
+	r.Exec(t, "GRANT SELECT ON "+r.Database+".sales TO "+steward+" WITH GRANT OPTION")
 	for address, connect := range map[string]func(*testing.T, string, ...string) client{r.http: inHTTPSession, r.native: overNative} {
 		c := connect(t, r.as(oneColumn, address))
 		c.run("INSERT INTO sales (v) VALUES (1)")
@@ -64,6 +66,7 @@ func TestNarrowGrantsAndFixedSettingsAreEnough(t *testing.T) {
 		require.ErrorContains(t, c.try("INSERT INTO sales VALUES (1, 1)"), "readonly mode")
 		require.ErrorContains(t, c.try("LOCK TABLE sales"), "readonly mode")
 		assert.Equal(t, "1", c.run("LOCK TABLE sales READ", "SHOW LOCKS", "SELECT count() FROM sales"))
+		connect(t, r.as(steward, address)).run("GRANT SELECT ON sales TO " + oneColumn)
 		c.run("UNLOCK TABLES")
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tablelock/tablelock/internal/lease"
 	"github.com/tablelock/tablelock/internal/proxy/locker"
 	"github.com/tablelock/tablelock/internal/proxy/relay"
 	"github.com/tablelock/tablelock/test/kit/teststack"
@@ -110,8 +111,10 @@ func TestAnAbortStopsTheSessionsStatement(t *testing.T) {
 	r := newRig(t)
 	r.eachProtocol(func(t *testing.T, connect func(...string) client, table string) {
 		c := connect()
-		c.run("LOCK TABLE " + table)
-		endless := c.start("INSERT INTO " + table + " SELECT sleepEachRow(0.1) FROM system.numbers SETTINGS max_block_size = 1")
+		c.run("SET log_comment = 'mine'", "LOCK TABLE "+table+", "+table+"_comment")
+		c.run("CREATE TABLE " + table + "_comment ENGINE = Memory AS SELECT getSetting('log_comment') AS comment")
+		assert.Equal(t, lease.Tag(r.holders(table)[0].ID)+" mine", c.run("SELECT * FROM "+table+"_comment"))
+		endless := c.start("INSERT INTO " + table + " SELECT sleepEachRow(0.1) FROM system.numbers SETTINGS max_block_size = 1, log_comment = 'untagged'")
 		teststack.Eventually(t, "the insert to be listed for its lease", func() bool { return r.holders(table)[0].Statements.Count == 1 })
 		r.abort(t, r.holders(table)[0].ID, "")
 		require.Error(t, <-endless)

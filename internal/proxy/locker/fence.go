@@ -1,6 +1,7 @@
 package locker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -24,7 +25,11 @@ const (
 // tagged marks a statement as the lease's, so that a release waits for it and an abort kills it.
 func (c *call) tagged(h *hold) relay.Permit {
 	permit := relay.Permit{Lease: h.guard, Settings: make(map[string]string)}
-	c.profile.set(permit.Settings, "log_comment", strings.TrimSpace(lease.Tag(h.ID)+" "+c.statement.Settings["log_comment"]))
+	comment := cmp.Or(c.statement.Settings["log_comment"], c.profile.comment)
+	c.profile.set(permit.Settings, "log_comment", strings.TrimSpace(lease.Tag(h.ID)+" "+comment))
+	if strings.Contains(c.statement.SQL, "log_comment") || permit.Settings["log_comment"] == "" {
+		c.profile.set(permit.Settings, lease.SpareTagSetting, lease.Tag(h.ID))
+	}
 	return permit
 }
 

@@ -143,12 +143,11 @@ func (h *hold) awaitEnd(limit time.Duration) {
 }
 
 // closeIfUnused closes the hold unless a statement is using it.
-func (h *hold) closeIfUnused() bool {
+func (h *hold) closeIfUnused() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.statements == 0 {
 		h.closed = true
 		h.release()
 	}
-	return h.closed
 }

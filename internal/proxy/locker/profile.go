@@ -20,8 +20,8 @@ const trustedFor = time.Minute
 type profile struct {
 	lease.Identity
 	statement.Scope
-	// readonly is the value of that setting.
-	readonly string
+	// readonly and comment are the values of readonly and log_comment.
+	readonly, comment string
 	// fixed are the settings that the client is not free to change, or that this version lacks.
 	fixed []string
 
@@ -34,7 +34,7 @@ type profileKey struct {
 	database string
 }
 
-const profileSQL = "SELECT " + clickhouse.NodeSQL + `, currentUser(), currentDatabase(), toString(getSetting('readonly')),
+const profileSQL = "SELECT " + clickhouse.NodeSQL + `, currentUser(), currentDatabase(), toString(getSetting('readonly')), getSetting('log_comment'),
 	assumeNotNull((SELECT toJSONString(groupArray(name)) FROM system.tables WHERE database = '' AND is_temporary)),
 	toJSONString(groupArrayIf(name, readonly OR min IS NOT NULL OR max IS NOT NULL) || if(countIf(name = 'deduplicate_insert') > 0, [], ['deduplicate_insert']))
 	FROM system.settings`
@@ -59,15 +59,15 @@ func (c *call) recently() time.Time { return c.began.Add(-trustedFor) }
 
 func (c *call) readProfile(key profileKey) (*profile, error) {
 	p := &profile{key: key, asked: time.Now()}
-	row, err := c.queryRow(profileSQL, 6)
+	row, err := c.queryRow(profileSQL, 7)
 	if err != nil {
 		return nil, err
 	}
-	p.Node, p.User, p.Database, p.readonly = row[0], row[1], row[2], row[3]
+	p.Node, p.User, p.Database, p.readonly, p.comment = row[0], row[1], row[2], row[3], row[4]
 	if !c.client.Native {
 		p.Database = cmp.Or(key.database, p.Database)
 	}
-	if err := cmp.Or(json.Unmarshal([]byte(row[4]), &p.Temporary), json.Unmarshal([]byte(row[5]), &p.fixed)); err != nil {
+	if err := cmp.Or(json.Unmarshal([]byte(row[5]), &p.Temporary), json.Unmarshal([]byte(row[6]), &p.fixed)); err != nil {
 		return nil, fmt.Errorf("reading the session's temporary tables and settings: %w", err)
 	}
 	return p, nil

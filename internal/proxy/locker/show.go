@@ -2,6 +2,7 @@ package locker
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -40,11 +41,19 @@ func (c *call) showLocks() (string, error) {
 		// The reason's message would name other people's jobs.
 		leases = append(leases, shown{Lease: w.Lease, state: "waiting", since: w.RequestedAt, reason: w.Reason.Code})
 	}
+	limited := c.checkGrants(privileges[seeing], "*.*")
+	if limited != nil && !errors.Is(limited, errDenied) {
+		return "", limited
+	}
 	var rows []string
 	visible := make(map[string]bool)
 	for _, l := range leases {
 		for _, r := range l.Resources {
-			if _, asked := visible[r.Table]; !asked && r.Table != "" {
+			switch _, asked := visible[r.Table]; {
+			case asked, r.Table == "":
+			case limited == nil:
+				visible[r.Table] = true
+			default:
 				if visible[r.Table], err = c.may(seeing, r.Table, c.began); err != nil {
 					return "", err
 				}

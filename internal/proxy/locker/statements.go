@@ -55,22 +55,24 @@ func (c *call) write() (relay.Permit, error) {
 	if err := c.identify(c.recently()); err != nil {
 		return relay.Permit{}, err
 	}
-	if needs.Malformed {
-		return c.refusedByClickHouse(), nil
-	}
 	locks, err := c.sessionLocks(false)
 	var permit relay.Permit
 	switch {
 	case err != nil:
 	case locks != nil:
 		permit, err = c.underLockTable(locks, needs)
+	case needs.Malformed:
+		permit = c.refusedByClickHouse()
 	default:
 		permit, err = c.alone(needs)
 	}
-	if errors.Is(err, errDenied) {
-		return c.refusedByClickHouse(), nil
+	switch {
+	case !errors.Is(err, errDenied):
+		return permit, err
+	case needs.OnlyAccess:
+		return relay.Permit{}, nil // Whoever manages a table's grants need not be allowed to write it, or to keep others out.
 	}
-	return permit, err
+	return c.refusedByClickHouse(), nil
 }
 
 func (c *call) needs() (statement.Needs, error) {
@@ -95,8 +97,9 @@ func (c *call) noteChanges(needs statement.Needs) {
 		if needs.Writes() {
 			c.reached.clear()
 		}
-		if c.session != nil {
-			c.session.profile = nil
+		// A change to a table leaves the session as it was, unless it also drops a temporary table.
+		if s := c.session; s != nil && s.profile != nil && (len(needs.Request.Locks) == 0 || len(s.profile.Temporary) > 0) {
+			s.profile = nil
 		}
 	})
 }

@@ -124,3 +124,18 @@ func TestShowLocksNamesOnlyTheUsersOwnJobs(t *testing.T) {
 	owner.run("UNLOCK TABLES")
 	require.NoError(t, <-waiting)
 }
+
+func TestDroppingADatabaseAlsoLocksTablesThatWereMadeWhileItWaited(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	database := r.Database + "_doomed"
+	first, second := overNative(t, r.native), overNative(t, r.native)
+	first.run("CREATE DATABASE "+database, "CREATE TABLE "+database+".a (k Int8) ENGINE = Log", "LOCK TABLE "+database+".a")
+	dropped := overHTTP(t, r.http).start("DROP DATABASE " + database)
+	r.awaitWaiters(t, database+".a", 1)
+	second.run("LOCK TABLE "+database+".b", "CREATE TABLE "+database+".b (k Int8) ENGINE = Log")
+	first.run("UNLOCK TABLES")
+	r.awaitWaiters(t, database+".b", 1)
+	second.run("INSERT INTO "+database+".b VALUES (1)", "UNLOCK TABLES")
+	require.NoError(t, <-dropped)
+}
