@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"math"
 	"time"
-	_ "time/tzdata"
+	_ "time/tzdata" // A column may name any zone, and the machine may have none.
 )
 
 // years is the range of a type, which newer servers have widened.
