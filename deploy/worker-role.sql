@@ -1,4 +1,4 @@
--- Gives the role tablelock_worker what a Go worker needs, and no more. It cannot
+-- Gives the role tablelock_worker what a Go worker or a proxy needs. It cannot
 -- read or make tokens and sign-ins, edit users, touch the audit log, start a load,
 -- or read or write a change's SQL. See docs/operations/deploy.md.
 --
@@ -17,6 +17,9 @@ GRANT USAGE ON SCHEMA tablelock TO tablelock_worker;
 GRANT SELECT, INSERT, UPDATE ON tablelock.leases, tablelock.lines, tablelock.outbox TO tablelock_worker;
 GRANT SELECT ON tablelock.migrations, tablelock.entries, tablelock.settings,
     tablelock.replicas, tablelock.gone, tablelock.stopped_merges TO tablelock_worker;
+
+-- Running a proxy: remembering which sessions have lost their locks.
+GRANT SELECT, INSERT, UPDATE, DELETE ON tablelock.proxy_sessions TO tablelock_worker;
 
 -- Running a Go function as a change: checking its submitter's rights, and recording how it ended.
 GRANT SELECT ON tablelock.users, tablelock.user_roles, tablelock.roles TO tablelock_worker;

@@ -9,10 +9,12 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ClickHouse/clickhouse-go/v2"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.temporal.io/sdk/client"
 	sdk "go.temporal.io/sdk/worker"
 
 	"github.com/tablelock/tablelock/activities"
@@ -23,6 +25,7 @@ import (
 	"github.com/tablelock/tablelock/internal/model/access"
 	"github.com/tablelock/tablelock/internal/postgres"
 	"github.com/tablelock/tablelock/internal/schemachange"
+	"github.com/tablelock/tablelock/internal/server"
 	le "github.com/tablelock/tablelock/lockengine"
 	"github.com/tablelock/tablelock/test/kit/servertest"
 	"github.com/tablelock/tablelock/test/kit/teststack"
@@ -75,6 +78,30 @@ func asWorker(t *testing.T, env *teststack.Env) *teststack.Env {
 	limited := *env
 	limited.DatabaseURL = r.url
 	return &limited
+}
+
+func TestTheWorkerRoleIsEnoughForAProxy(t *testing.T) {
+	r := newRig(t)
+	r.table("t", 0)
+	cfg := servertest.Config()
+	cfg.Proxy.HTTP = "127.0.0.1:0"
+	s, err := server.Start(t.Context(), server.Options{
+		OnlyProxy: true, Config: cfg, DatabaseURL: asWorker(t, r.Env).DatabaseURL, ClickHouseURL: r.ClickHouseURL,
+		Temporal: client.Options{HostPort: r.TemporalAddress, Namespace: r.TemporalNamespace},
+	})
+	require.NoError(t, err)
+	defer s.Close()
+	options, err := clickhouse.ParseDSN(r.ClickHouseURL)
+	require.NoError(t, err)
+	options.Addr, options.Settings["session_id"] = []string{s.Proxy.HTTP}, rand.Text()
+	conn, err := clickhouse.Open(options)
+	require.NoError(t, err)
+	defer conn.Close()
+	const insert = "INSERT INTO t SELECT 1, 'CRM', 0"
+	for _, sql := range []string{insert, "LOCK TABLE t", "TRUNCATE t", insert, "UNLOCK TABLES", "SHOW LOCKS", "OPTIMIZE TABLE t"} {
+		require.NoError(t, conn.Exec(t.Context(), sql), sql)
+	}
+	assert.EqualValues(t, 1, r.Count(t, "SELECT count() FROM t"))
 }
 
 func TestTheWorkerRoleIsEnoughForSteps(t *testing.T) {
