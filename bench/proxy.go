@@ -157,7 +157,7 @@ func (b *bench) proxy(ctx context.Context) error {
 }
 
 func (b *bench) proxyBulk(ctx context.Context, writers []*writer) error {
-	rows, rounds := 2_000_000, 7
+	rows, rounds := 2_000_000, 5
 	if b.scale == quick {
 		rows, rounds = 1000, 1
 	}
