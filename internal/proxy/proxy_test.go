@@ -201,6 +201,14 @@ func TestAClickHouseURLThatLeadsToTheProxyIsRefused(t *testing.T) {
 	defer resp.Body.Close()
 	assert.NotEmpty(t, resp.Header.Get(clickhouse.ProxyHeader))
 
+	relayed, err := http.NewRequestWithContext(t.Context(), http.MethodGet, r.bare()+"&query=SELECT+1", nil)
+	require.NoError(t, err)
+	relayed.Header.Set(clickhouse.ProxyHeader, "1")
+	resp, err = http.DefaultClient.Do(relayed)
+	require.NoError(t, err)
+	defer resp.Body.Close()
+	assert.Equal(t, http.StatusBadRequest, resp.StatusCode, "a proxy that leads to itself would otherwise loop")
+
 	const says = "is a tablelock proxy, where tablelock would wait for its own locks; give CLICKHOUSE_URL the address of ClickHouse itself"
 	vars := append(s.Vars(s.AdminToken), "CLICKHOUSE_URL="+r.overHTTP())
 	for _, args := range [][]string{{"serve", "--listen=127.0.0.1:0"}, {"proxy"}, {"run", "--table=t", "--", "true"}} {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -339,6 +340,22 @@ func TestAResultThatIsNotParsedMayHaveAggregateStates(t *testing.T) {
 	r := newRig(t)
 	r.Exec(t, "CREATE TABLE states ENGINE = Memory AS SELECT uniqExactState(number) AS s FROM numbers(1000)")
 	assert.EqualValues(t, 1000, r.Count(t, fmt.Sprintf("SELECT uniqExactMerge(s) FROM remote('%s', %s, states, '%s', '%s')", r.address, r.Database, r.login.Username, r.login.Password)))
+}
+
+func TestAggregateStatesCannotBeInserted(t *testing.T) {
+	r := newRig(t, func(o *Options) { o.Locker = watchAll{} })
+	r.Exec(t, "CREATE TABLE states (s AggregateFunction(uniq, UInt8)) ENGINE = Memory")
+	err := r.ClickHouse.Exec(t.Context(), fmt.Sprintf("INSERT INTO FUNCTION remote('%s', %s, states, '%s', '%s') SELECT uniqState(1)",
+		r.address, r.Database, r.login.Username, r.login.Password))
+	assert.ErrorContains(t, err, "cannot carry values of type AggregateFunction(uniq, UInt8)")
+	assert.Zero(t, r.Count(t, "SELECT count() FROM states"))
+}
+
+func TestAClientIsToldWhenClickHouseCannotBeReached(t *testing.T) {
+	r := newRig(t, func(o *Options) {
+		o.Dial = func(context.Context) (net.Conn, error) { return nil, syscall.ECONNREFUSED }
+	})
+	assert.ErrorContains(t, r.open().Ping(t.Context()), "tablelock: no answer from ClickHouse: connection refused")
 }
 
 // watchAll wants to hear of every statement's end, so every answer is parsed.
