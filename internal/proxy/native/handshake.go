@@ -12,7 +12,9 @@ import (
 )
 
 const (
-	handshakeTimeout = 10 * time.Second
+	// helloTimeout is the client's, and loginTimeout ClickHouse's, which is slow when hundreds connect at once.
+	helloTimeout = 10 * time.Second
+	loginTimeout = time.Minute
 	// interserverUser signs its queries in place of a login, and names another user in each.
 	interserverUser = " INTERSERVER SECRET "
 )
@@ -32,8 +34,7 @@ func (r *reader) readVersion() (packet []byte, revision uint64) {
 
 // handshake logs the client in to ClickHouse, with its own credentials.
 func (s *session) handshake(dial func(context.Context) (net.Conn, error)) error {
-	deadline := time.Now().Add(handshakeTimeout)
-	_ = s.front.SetDeadline(deadline)
+	_ = s.front.SetDeadline(time.Now().Add(helloTimeout))
 	hello, err := s.readClientHello()
 	if err != nil {
 		return err
@@ -41,7 +42,7 @@ func (s *session) handshake(dial func(context.Context) (net.Conn, error)) error 
 	if s.back, err = dial(s.ctx); err != nil {
 		return relay.Refusal(err)
 	}
-	_ = s.back.SetDeadline(deadline)
+	_ = s.back.SetDeadline(time.Now().Add(loginTimeout))
 	s.fromServer = newStream(s.back)
 	if _, err := s.back.Write(hello); err != nil {
 		return relay.Refusal(err)
@@ -49,6 +50,7 @@ func (s *session) handshake(dial func(context.Context) (net.Conn, error)) error 
 	if hello, err = s.readServerHello(); err != nil {
 		return relay.Refusal(err)
 	}
+	_ = s.front.SetDeadline(time.Now().Add(helloTimeout))
 	if _, err := s.front.Write(hello); err != nil {
 		return err
 	}
