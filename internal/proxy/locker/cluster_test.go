@@ -1,11 +1,14 @@
 package locker_test
 
 import (
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tablelock/tablelock/internal/lease"
 	"github.com/tablelock/tablelock/test/kit/testcluster"
 	"github.com/tablelock/tablelock/test/kit/teststack"
 )
@@ -25,8 +28,11 @@ func TestALockPassesOnOnlyWhenEveryReplicaHasTheInsertedRows(t *testing.T) {
 		next := inHTTPSession(t, r.http)
 		locked := next.start("LOCK TABLE sales")
 		teststack.Eventually(t, "the release to wait for the replica", func() bool {
+			if len(locked) > 0 {
+				t.Fatalf("LOCK TABLE ended first, with the error %v", <-locked)
+			}
 			holders := r.holders("sales")
-			return len(holders) == 1 && len(holders[0].Waits) > 0 && holders[0].Waits[0].Replica != ""
+			return len(holders) == 1 && slices.ContainsFunc(holders[0].Waits, func(w lease.Wait) bool { return strings.Contains(w.Message, "replication queue") })
 		})
 		require.Empty(t, locked)
 		r.Second.Exec(t, "SYSTEM START FETCHES sales")

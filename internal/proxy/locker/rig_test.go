@@ -2,6 +2,7 @@ package locker_test
 
 import (
 	"context"
+	"flag"
 	"net/url"
 	"slices"
 	"sync"
@@ -26,7 +27,13 @@ import (
 	"github.com/tablelock/tablelock/test/kit/teststack"
 )
 
-func TestMain(m *testing.M) { teststack.Main(m) }
+func TestMain(m *testing.M) {
+	// These tests mostly wait, so more can run at once than there are processors. The command line still overrides it.
+	if err := flag.Set("test.parallel", "6"); err != nil {
+		panic(err)
+	}
+	teststack.Main(m)
+}
 
 // rig is a server and a proxy on one test's services.
 type rig struct {
