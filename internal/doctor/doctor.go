@@ -99,6 +99,8 @@ func Run(ctx context.Context, opts Options) Report {
 	} {
 		var result Check
 		switch unmet := d.firstUnmet(c.needs); {
+		case c.check == nil:
+			continue
 		case c.serverOnly && d.Worker:
 			result = Check{Status: Skipped, Message: "only a server needs this"}
 		case unmet != "":

@@ -14,11 +14,12 @@ import (
 )
 
 // checkProxy locks through a proxy as a client would, and looks for that lock in this deployment.
+// Without an address there is no check.
 func (d *doctor) checkProxy(variable, address string) func(context.Context) Check {
+	if address == "" {
+		return nil
+	}
 	return func(ctx context.Context) Check {
-		if address == "" {
-			return Check{Status: Skipped, Message: variable + " is not set"}
-		}
 		options, err := clickhouse.ParseDSN(address)
 		if err != nil {
 			// The error may quote a password.

@@ -44,5 +44,4 @@ func TestTheProxyIsProvedByALockThroughIt(t *testing.T) {
 	other := deploy(t, teststack.New(t), withProxy())
 	r = run(at(env.ClickHouseURL, "http", other.Proxy.HTTP), "")
 	expect(t, r, "proxy_http", Failed, "knows nothing of")
-	expect(t, r, "proxy_native", Skipped, "TABLELOCK_PROXY_NATIVE_URL is not set")
 }
