@@ -27,6 +27,8 @@ func TestMain(m *testing.M) {
 func cells(p Part) map[string]Mode {
 	touched := map[string]Mode{"shape": Shared}
 	switch {
+	case p.Append:
+		return nil // The gate keeps it from a whole table's holder, and has tests of its own.
 	case p.Source != "":
 		touched[fmt.Sprint(p.Source, p.History)] = p.Mode
 	case p.AllParts:
@@ -239,7 +241,7 @@ func TestNoOperationPanics(t *testing.T) {
 	})
 }
 
-func TestAFullLineRefusesAndStaysWithinOnePayload(t *testing.T) {
+func TestAFullQueueRefusesAndStaysWithinOnePayload(t *testing.T) {
 	queue := Queue{Key: "table/db.t"}
 	job := string(slices.Repeat([]byte("<"), MaxNameBytes))
 	var refusal *Error
