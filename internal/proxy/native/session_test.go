@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -18,6 +19,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tablelock/tablelock/internal/lease"
 	"github.com/tablelock/tablelock/internal/proxy/relay"
 	"github.com/tablelock/tablelock/internal/proxy/relay/relaytest"
 	"github.com/tablelock/tablelock/lockengine"
@@ -273,7 +275,7 @@ func TestTheFenceStopsAFrozenProxyAndSparesOtherConnections(t *testing.T) {
 	waited := r.Next(t)
 
 	frozen := relaytest.NewLease()
-	frozen.Checked = func() { time.Sleep(relay.NativeFenceDelay) }
+	frozen.Checked = func() { time.Sleep(lease.NativeFenceDelay) }
 	var wg sync.WaitGroup
 	for _, b := range []*bare{fresh, used, afterRead} {
 		call := insert(b, 100, frozen)
@@ -338,6 +340,22 @@ func TestAResultThatIsNotParsedMayHaveAggregateStates(t *testing.T) {
 	r := newRig(t)
 	r.Exec(t, "CREATE TABLE states ENGINE = Memory AS SELECT uniqExactState(number) AS s FROM numbers(1000)")
 	assert.EqualValues(t, 1000, r.Count(t, fmt.Sprintf("SELECT uniqExactMerge(s) FROM remote('%s', %s, states, '%s', '%s')", r.address, r.Database, r.login.Username, r.login.Password)))
+}
+
+func TestAggregateStatesCannotBeInserted(t *testing.T) {
+	r := newRig(t, func(o *Options) { o.Locker = watchAll{} })
+	r.Exec(t, "CREATE TABLE states (s AggregateFunction(uniq, UInt8)) ENGINE = Memory")
+	err := r.ClickHouse.Exec(t.Context(), fmt.Sprintf("INSERT INTO FUNCTION remote('%s', %s, states, '%s', '%s') SELECT uniqState(1)",
+		r.address, r.Database, r.login.Username, r.login.Password))
+	assert.ErrorContains(t, err, "cannot carry values of type AggregateFunction(uniq, UInt8)")
+	assert.Zero(t, r.Count(t, "SELECT count() FROM states"))
+}
+
+func TestAClientIsToldWhenClickHouseCannotBeReached(t *testing.T) {
+	r := newRig(t, func(o *Options) {
+		o.Dial = func(context.Context) (net.Conn, error) { return nil, syscall.ECONNREFUSED }
+	})
+	assert.ErrorContains(t, r.open().Ping(t.Context()), "tablelock: no answer from ClickHouse: connection refused")
 }
 
 // watchAll wants to hear of every statement's end, so every answer is parsed.
