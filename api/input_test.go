@@ -168,4 +168,9 @@ func TestListsHavePages(t *testing.T) {
 	require.NoError(t, err)
 	assert.Len(t, byText.JSON200.Holders, 1)
 	assert.Empty(t, byText.JSON200.Waiters)
+	byWaiter, err := f.admin.ListLocksWithResponse(ctx, &rest.ListLocksParams{Search: new(" waiter-3  `.t1` ")})
+	require.NoError(t, err)
+	assert.Len(t, byWaiter.JSON200.Waiters, 1)
+	require.Len(t, byWaiter.JSON200.Holders, 1)
+	assert.Equal(t, "holder-1", byWaiter.JSON200.Holders[0].Job)
 }

@@ -1,7 +1,6 @@
 package page_test
 
 import (
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -30,9 +29,7 @@ func TestKillMutationAndDeclareGoneOnReplicas(t *testing.T) {
 	}
 
 	id := w.hold(job("load"), lockengine.Fact("notes"))
-	// A replica that is frozen keeps its ZooKeeper session. One that is cut off takes over a minute to get another.
-	require.NoError(t, env.Cluster.Replica(1).Signal(syscall.SIGSTOP))
-	defer func() { assert.NoError(t, env.Cluster.Replica(1).Signal(syscall.SIGCONT)) }()
+	require.NoError(t, env.Cluster.Replica(1).Kill())
 	env.Exec(t, "INSERT INTO notes VALUES (2, 'new')")
 	_, err := w.Service.Holder.Release(t.Context(), id, lease.Done, "")
 	require.NoError(t, err)

@@ -75,16 +75,7 @@ func (f boardFilter) named(resources []lockengine.Resource) lockengine.Resource 
 	return mainResource(best)
 }
 
-func (f boardFilter) hasText(l *lease.Lease) bool {
-	if f.text == "" {
-		return true
-	}
-	texts := []string{l.ID, l.Job, l.Step, l.Transformation, l.Label, l.Person, l.Process.Name}
-	for _, r := range l.Resources {
-		texts = append(texts, r.String())
-	}
-	return search.Matches(f.text, texts...)
-}
+func (f boardFilter) hasText(l *lease.Lease) bool { return admin.Filter{Text: f.text}.HasText(l) }
 
 func (f boardFilter) hasState(h *admin.Holder) bool {
 	return f.state == "" || f.state == h.Shown || f.state == longHeld && h.LongHeld || f.state == "waiting" && h.Waiters > 0

@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/tablelock/tablelock/internal/clickhouse/inspect"
 	"github.com/tablelock/tablelock/internal/lease"
 	"github.com/tablelock/tablelock/internal/lease/holder"
+	"github.com/tablelock/tablelock/internal/model/search"
 	"github.com/tablelock/tablelock/internal/postgres"
 	"github.com/tablelock/tablelock/lockengine"
 )
@@ -68,7 +68,8 @@ type Filter struct {
 	Table string
 	// Job is a job's name or id.
 	Job string
-	// Text is searched for, in any case, in resources, job, step, transformation, label, person, process and id.
+	// Text has words to find in resources, job, step, transformation, label, person, process and id.
+	// A waiter that has them brings the holders that it waits for.
 	Text string
 }
 
@@ -116,10 +117,10 @@ func shown(l *lease.Lease) string {
 	return StateHeld
 }
 
-func (f Filter) matches(l *lease.Lease) bool {
-	if f.Job != "" && f.Job != l.Job && f.Job != l.JobID {
-		return false
-	}
+func (f Filter) hasJob(l *lease.Lease) bool { return f.Job == "" || f.Job == l.Job || f.Job == l.JobID }
+
+// HasText reports whether a lease itself has the words of Text.
+func (f Filter) HasText(l *lease.Lease) bool {
 	if f.Text == "" {
 		return true
 	}
@@ -127,7 +128,7 @@ func (f Filter) matches(l *lease.Lease) bool {
 	for _, r := range l.Resources {
 		texts = append(texts, r.String())
 	}
-	return strings.Contains(strings.ToLower(strings.Join(texts, "\n")), strings.ToLower(f.Text))
+	return search.Matches(f.Text, texts...)
 }
 
 // countStatements counts by holder. Those of an attempt among the leases count for its parent.
@@ -166,11 +167,20 @@ func (a Admin) List(ctx context.Context, f Filter) (Listing, error) {
 	var list Listing
 	attempts := heldAttempts(snap.Leases)
 	for _, l := range snap.Leases {
-		if l = asReported(l, attempts[l.ID]); !l.IsAttempt && !l.IsWaiter() && f.matches(l) {
+		if l = asReported(l, attempts[l.ID]); !l.IsAttempt && !l.IsWaiter() && f.hasJob(l) {
 			list.Holders = append(list.Holders, Holder{Lease: l, Shown: shown(l)})
 		}
 	}
-	list.Waiters = inspect.Filter(a.waiters(snap, list.Holders), func(w Waiter) bool { return f.matches(w.Lease) })
+	list.Waiters = inspect.Filter(a.waiters(snap, list.Holders), func(w Waiter) bool { return f.hasJob(w.Lease) && f.HasText(w.Lease) })
+	if f.Text != "" {
+		awaited := make(map[string]bool)
+		for _, w := range list.Waiters {
+			for _, id := range w.Behind {
+				awaited[id] = true
+			}
+		}
+		list.Holders = inspect.Filter(list.Holders, func(h Holder) bool { return awaited[h.ID] || f.HasText(h.Lease) })
+	}
 	if err := a.markLongHeld(ctx, list.Holders); err != nil {
 		return Listing{}, err
 	}
