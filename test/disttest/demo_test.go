@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -62,6 +63,15 @@ func TestTheInstalledCommandRunsTheDemo(t *testing.T) {
 		assert.Equal(t, want[i].unlocked, c.Unlocked, c.Name)
 		assert.Equal(t, demo.Outcome{Expected: c.Unlocked.Expected, Rows: c.Unlocked.Expected}, c.Locked, c.Name)
 	}
+	damage, scanned := map[string]uint64{}, map[string]uint64{}
+	for _, c := range report.Collisions {
+		damage[strings.ReplaceAll(c.Name, "-", "_")+"_without_locks"] = c.Unlocked.Lost + c.Unlocked.Doubled + c.Unlocked.Undeleted
+	}
+	for _, c := range report.Scan {
+		database, _, _ := strings.Cut(c.Table, ".")
+		scanned[database] += c.Rows
+	}
+	assert.Equal(t, damage, scanned, "the scan counts each unlocked run's damage, and finds none in a locked run")
 	assertEmpty(t, cmd.Dir)
 	assertEmpty(t, temp)
 }

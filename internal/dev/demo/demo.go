@@ -19,6 +19,7 @@ import (
 	"github.com/tablelock/tablelock/internal/dev/devstack"
 	"github.com/tablelock/tablelock/internal/lease/backend"
 	"github.com/tablelock/tablelock/internal/lease/holder"
+	"github.com/tablelock/tablelock/internal/scan"
 	"github.com/tablelock/tablelock/worker"
 )
 
@@ -104,7 +105,22 @@ func (th *theatre) performAll(ctx context.Context, base trialSpec) (Report, erro
 	if err := g.Wait(); err != nil {
 		return Report{}, err
 	}
-	return Report{OK: len(faults(results)) == 0, Collisions: results}, nil
+	found, err := th.scan(context.WithoutCancel(ctx))
+	return Report{OK: len(faults(results)) == 0, Collisions: results, Scan: found}, err
+}
+
+// scan does what `tablelock scan` would, on the demo's own ClickHouse.
+func (th *theatre) scan(ctx context.Context) ([]*scan.Collision, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if err := th.locks.ClickHouse().Exec(ctx, "SYSTEM FLUSH LOGS"); err != nil {
+		return nil, err
+	}
+	report, err := scan.Run(ctx, th.locks.ClickHouse(), scan.Options{Since: time.Hour})
+	if err != nil {
+		return nil, err
+	}
+	return report.Collisions, nil
 }
 
 func dial(ctx context.Context, address string) (client.Client, error) {

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/text/language"
 	"golang.org/x/text/message"
 
+	"github.com/tablelock/tablelock/internal/scan"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -16,6 +17,8 @@ type Report struct {
 	// OK means that every collision did damage without locks, and none with them.
 	OK         bool        `json:"ok"`
 	Collisions []Collision `json:"collisions"`
+	// Scan is what `tablelock scan` finds afterwards.
+	Scan []*scan.Collision `json:"scan"`
 }
 
 // Collision is one set of jobs, run both ways.
@@ -74,6 +77,11 @@ func (r Report) Print(w io.Writer) {
 		c.Locked.print(w, "with locks")
 	}
 	fmt.Fprintf(w, "\n%s working   %s waiting for a lock   Each timeline has its own scale.\n", working, waiting)
+	fmt.Fprintln(w, "\nWhat 'tablelock scan' finds in the query log afterwards:")
+	for _, c := range r.Scan {
+		_, _ = message.NewPrinter(language.English).Fprintf(w, "   %-23s%7d rows   %s\n", c.Kind, c.Rows, c.Table)
+	}
+	fmt.Fprintln(w)
 	if r.OK {
 		fmt.Fprintln(w, "Every collision damaged its table without locks. With locks, none did.")
 		return
