@@ -124,11 +124,11 @@ func (t *txn) refuse(e lockengine.Event) error {
 		return err
 	}
 	if reason := e.Refusal.Reason; reason != nil {
-		queues, err := t.readQueues([]lockengine.QueueKey{l.Queue()}, reason.Lease)
-		if err != nil {
+		queues := newStoredQueues([]lockengine.QueueKey{l.Queue()})
+		if err := t.readEntries(queues, nil, entryOf{queues.hashes[0], reason.Lease}); err != nil {
 			return err
 		}
-		e.Refusal = cmp.Or(queues[0].Refuse(&e.Entry), e.Refusal)
+		e.Refusal = cmp.Or(queues.list[0].Refuse(&e.Entry), e.Refusal)
 	}
 	t.halt(l, Ending{Outcome: lease.Refused, Error: e.Refusal})
 	return nil

@@ -21,43 +21,70 @@ type storedQueue struct {
 	outbox []lockengine.Op
 }
 
-// readQueues needs a snapshot, or the queues' rows locked. With onlyLease, it reads no other entry and no outbox.
-func (t *txn) readQueues(keys []lockengine.QueueKey, onlyLease string) ([]*storedQueue, error) {
-	queues, hashes, byHash := make([]*storedQueue, len(keys)), queueHashes(keys), make(map[uuid.UUID]*storedQueue)
+// storedQueues are some distinct queues, in the order of their keys.
+type storedQueues struct {
+	list   []*storedQueue
+	hashes []uuid.UUID
+	byHash map[uuid.UUID]*storedQueue
+}
+
+func newStoredQueues(keys []lockengine.QueueKey) storedQueues {
+	queues := storedQueues{make([]*storedQueue, len(keys)), queueHashes(keys), make(map[uuid.UUID]*storedQueue)}
 	for i, key := range keys {
-		queues[i] = &storedQueue{Queue: &lockengine.Queue{Key: key}}
-		byHash[hashes[i]] = queues[i]
+		queues.list[i] = &storedQueue{Queue: &lockengine.Queue{Key: key}}
+		queues.byHash[queues.hashes[i]] = queues.list[i]
 	}
-	entries, err := t.QueueEntries(t.ctx, hashes, onlyLease)
+	return queues
+}
+
+// readQueues needs a snapshot, or the queues' rows locked.
+func (t *txn) readQueues(keys []lockengine.QueueKey) ([]*storedQueue, error) {
+	queues := newStoredQueues(keys)
+	if err := t.readEntries(queues, queues.hashes); err != nil {
+		return nil, err
+	}
+	return queues.list, t.readOutboxes(queues)
+}
+
+// readEntries reads all of those in the queues whole, and those that are named.
+func (t *txn) readEntries(queues storedQueues, whole []uuid.UUID, named ...entryOf) error {
+	hashes, leases := make([]uuid.UUID, len(named)), make([]string, len(named))
+	for i, e := range named {
+		hashes[i], leases[i] = e.queue, e.lease
+	}
+	entries, err := t.QueueEntries(t.ctx, whole, hashes, leases)
 	for _, e := range entries {
-		if q := byHash[e.Queue]; e.Entry.Token == 0 {
+		if q := queues.byHash[e.Queue]; e.Entry.Token == 0 {
 			e.Entry.Status, q.Waiters = lockengine.Status{}, append(q.Waiters, e.Entry)
 		} else {
 			e.Entry.Status, q.Holders = lease.StatusOf(lease.State(e.State), e.GrantedAt, e.Blocked), append(q.Holders, e.Entry)
 			e.Entry.Status.Note, e.Entry.Status.Failing = e.Note, e.Failing
 		}
 	}
-	for _, q := range queues {
+	for _, q := range queues.list {
 		slices.SortFunc(q.Holders, func(a, b *lockengine.Entry) int { return cmp.Compare(a.Token, b.Token) })
 		slices.SortFunc(q.Waiters, func(a, b *lockengine.Entry) int { return cmp.Compare(a.Rank, b.Rank) })
 	}
-	if err != nil || onlyLease != "" {
-		return queues, err
-	}
-	heads, err := t.QueueHeads(t.ctx, hashes)
+	return err
+}
+
+// readOutboxes also reads the versions that the operations follow.
+func (t *txn) readOutboxes(queues storedQueues) error {
+	heads, err := t.QueueHeads(t.ctx, queues.hashes)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	for _, h := range heads {
-		q := byHash[h.Hash]
+		q := queues.byHash[h.Hash]
 		q.Version, q.Token, q.stamp = uint64(h.Applied), uint64(h.Token), h.Stamp
 	}
-	outbox, err := t.Outbox(t.ctx, hashes)
+	outbox, err := t.Outbox(t.ctx, queues.hashes)
 	for _, o := range outbox {
+		q := queues.byHash[o.Queue]
 		o.Op.Seq = uint64(o.Seq)
-		byHash[o.Queue].outbox = append(byHash[o.Queue].outbox, o.Op)
+		q.outbox = append(q.outbox, o.Op)
 	}
-	return queues, err
+	return err
 }
 
 // Load returns a queue as last published, for its workflow to start from. That
@@ -67,7 +94,7 @@ func (s *DB) Load(ctx context.Context, key lockengine.QueueKey) (loaded contract
 		return loaded, err
 	}
 	err = s.inSnapshot(ctx, func(t *txn) error {
-		queues, err := t.readQueues([]lockengine.QueueKey{key}, "")
+		queues, err := t.readQueues([]lockengine.QueueKey{key})
 		if err != nil {
 			return err
 		}
@@ -100,18 +127,26 @@ func (s *DB) Queues(ctx context.Context, keys []lockengine.QueueKey) (queues []*
 	return queues, err
 }
 
-func (t *txn) withOutbox(keys []lockengine.QueueKey) (queues []*lockengine.Queue, _ error) {
-	stored, err := t.readQueues(keys, "")
+func (t *txn) withOutbox(keys []lockengine.QueueKey) ([]*lockengine.Queue, error) {
+	stored, err := t.readQueues(keys)
+	return applyOutboxes(stored), err
+}
+
+func applyOutboxes(stored []*storedQueue) (queues []*lockengine.Queue) {
 	for _, q := range stored {
-		for _, op := range q.outbox {
-			// The statuses just read are newer than any note.
-			if op.Seq = q.Version + 1; op.Note == nil {
-				q.Apply(op)
-			}
-		}
+		q.applyOutbox()
 		queues = append(queues, q.Queue)
 	}
-	return queues, err
+	return queues
+}
+
+func (q *storedQueue) applyOutbox() {
+	for _, op := range q.outbox {
+		// The statuses just read are newer than any note.
+		if op.Seq = q.Version + 1; op.Note == nil {
+			q.Apply(op)
+		}
+	}
 }
 
 // Snapshot is every live lease and its queues, at one moment.
@@ -131,7 +166,7 @@ func (s *DB) Snapshot(ctx context.Context, only lockengine.QueueKey) (snap Snaps
 		for _, l := range snap.Leases {
 			keys = append(keys, l.Queues[:l.Reached]...)
 		}
-		snap.Queues, err = t.withOutbox(slices.Compact(slices.Sorted(slices.Values(keys))))
+		snap.Queues, err = t.withOutbox(distinct(keys))
 		return err
 	})
 	return snap, err

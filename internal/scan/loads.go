@@ -60,7 +60,7 @@ func (t *table) noteDeletion(s *querylog.Statement) {
 	t.unfilled++
 	d := &deletion{step: step{s, t.unfilled}, active: s.End}
 	if before := t.byClient[s.Client]; before != nil && before.isOpen(s.Start) && before.Deletion.Rows != s.Deletion.Rows {
-		d.unsure = before.insert == nil || before.insert.End.After(s.Start)
+		d.unsure = before.insert == nil || before.insert.EndsAfter(s.Start)
 	}
 	t.repeats = slices.DeleteFunc(t.repeats, func(r *deletion) bool { return r.Deletion.Rows == s.Deletion.Rows || s.Start.Sub(r.End) > forgetAfter })
 	if earlier := t.deletions[s.Deletion.Rows]; earlier != nil && earlier.isOpen(s.Start) && !sameLease(earlier.Statement, s) {
@@ -121,7 +121,7 @@ func (t *table) checkClients(own *deletion, s *querylog.Statement) *Collision {
 	if earlier == nil || earlier.unsure || own.reported {
 		return nil
 	}
-	spans := earlier.insert != nil && earlier.insert.End.After(own.End)
+	spans := earlier.insert != nil && earlier.insert.EndsAfter(own.End)
 	if earlier.Client == s.Client {
 		// A client that was killed leaves its INSERT … SELECT running, and its next attempt starts again from the deletion.
 		if !spans || earlier.insert.Select == "" {
@@ -165,7 +165,7 @@ func (t *table) checkRepeat(before, first, second *step) *Collision {
 	// Otherwise a deletion between the two runs had no insert yet, and the second may be that.
 	if second.unfilled < first.unfilled {
 		for _, d := range t.repeats {
-			if !d.reported && d.earlier != nil && d.Start.Before(first.End) && first.Start.After(d.earlier.Start) &&
+			if !d.reported && d.earlier != nil && first.EndsAfter(d.Start) && first.Start.After(d.earlier.Start) &&
 				(before == nil || before.Start.Before(d.earlier.Start)) && second.Start.Sub(d.End) <= forgetAfter {
 				c := t.loadCollision(InterleavedLoads, d)
 				c.Rows = min(first.RowsWritten, second.RowsWritten)
@@ -174,7 +174,7 @@ func (t *table) checkRepeat(before, first, second *step) *Collision {
 			}
 		}
 	}
-	if !first.End.After(second.Start) {
+	if !first.EndsAfter(second.Start) {
 		return nil
 	}
 	c := newCollision(RetriedWhileRunning, t.Table, lock(lockengine.KindFact, t.Table, "each attempt"))

@@ -66,7 +66,7 @@ func (t *table) noteMutation(s *querylog.Statement) {
 // checkMutations reports a copy that began before one of its source's mutations had ended.
 func (d *detector) checkMutations(ctx context.Context, source *table, s *querylog.Statement) error {
 	source.mutations = slices.DeleteFunc(source.mutations, func(m *mutation) bool {
-		return m.AwaitsMutation && !m.End.After(s.Start) || s.Start.Sub(m.End) > mutationLifetime
+		return m.AwaitsMutation && !m.EndsAfter(s.Start) || s.Start.Sub(m.End) > mutationLifetime
 	})
 	for _, m := range slices.Backward(source.mutations) {
 		// A lock passes on only when its holder's mutations have ended.

@@ -143,7 +143,7 @@ func (d *detector) tablesOf(s *querylog.Statement, names ...lockengine.Table) (t
 				t = &table{Store: store}
 				d.tables[store] = t
 			}
-			t.running = slices.DeleteFunc(t.running, func(r *querylog.Statement) bool { return !r.End.After(s.Start) })
+			t.running = slices.DeleteFunc(t.running, func(r *querylog.Statement) bool { return !r.EndsAfter(s.Start) })
 			if s.End.After(t.used) {
 				t.used = s.End
 			}

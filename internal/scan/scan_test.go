@@ -106,7 +106,7 @@ func collide(a, b node, onCluster, engine string) {
 			_, err := n.Post(n.t.Context(), slow, url.Values{"database": {n.Database()}, "query_id": {id}, "insert_deduplicate": {"0"}, "deduplicate_insert": {"disable"}})
 			assert.NoError(n.t, err)
 		})
-		n.until("system.processes WHERE query_id = '"+id+"'", 1)
+		n.until("system.processes WHERE elapsed > 0.1 AND query_id = '"+id+"'", 1)
 	}
 	a.run("INSERT INTO gate VALUES (0, 1)")
 	b.run("INSERT INTO gate VALUES (0, 1)")

@@ -12,6 +12,7 @@ import (
 	"github.com/tablelock/tablelock/internal/lease/holder"
 	"github.com/tablelock/tablelock/internal/load"
 	"github.com/tablelock/tablelock/internal/model/access"
+	"github.com/tablelock/tablelock/internal/postgres"
 	"github.com/tablelock/tablelock/internal/schemachange"
 )
 
@@ -43,6 +44,14 @@ func (s *Service) Locks(ctx context.Context, p access.Principal, f admin.Filter)
 		return admin.Listing{}, err
 	}
 	return s.Admin.List(ctx, f)
+}
+
+// PageOfLocks lists a page of holders with their first waiters, and counts the rest.
+func (s *Service) PageOfLocks(ctx context.Context, p access.Principal, f postgres.PageFilter) (admin.Page, error) {
+	if err := p.Require(access.LocksView); err != nil {
+		return admin.Page{}, err
+	}
+	return s.Admin.Page(ctx, f)
 }
 
 // mayManage audits its refusal. Admin audits every other outcome.

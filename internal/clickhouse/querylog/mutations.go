@@ -84,8 +84,8 @@ func (l *Log) MutatedAfter(ctx context.Context, s *Statement, table lockengine.T
 	return l.logged(ctx, fmt.Sprintf(`%s AND %s = %d AND %s AND event_type = 'MutatePart' AND toUnixTimestamp64Micro(event_time_microseconds) BETWEEN %d AND (
 		SELECT ifNull(minOrNull(toUnixTimestamp64Micro(query_start_time_microseconds)), %d) FROM %s
 		WHERE %[4]s AND query_kind IN ('Alter', 'Delete', 'Update') AND toUnixTimestamp64Micro(query_start_time_microseconds) > %[8]d
-			AND arrayExists(t -> replaceAll(t, char(96), '') = %s, tables))`,
-		tableSQL(table), l.nodeSQL(), node, period, s.Start.UnixMicro(), end.UnixMicro(), l.everywhere("system.query_log"), s.End.UnixMicro(), clickhouse.Quote(loggedName(table))))
+			AND arrayExists(t -> replaceAll(t, char(96), '') = %s, %s))`,
+		tableSQL(table), l.nodeSQL(), node, period, s.Start.UnixMicro(), end.UnixMicro(), l.everywhere("system.query_log"), s.End.UnixMicro(), clickhouse.Quote(loggedName(table)), writtenSQL))
 }
 
 // Cloned returns the parts that a statement took from another table, as far as they can still be found.

@@ -37,6 +37,11 @@ type Statement struct {
 	statement.Logged
 }
 
+// EndsAfter reports whether it surely was not over at that time. ClickHouse may note the end a moment after its client has had the answer.
+func (s *Statement) EndsAfter(t time.Time) bool {
+	return s.Start.After(t) || s.End.Sub(t) > 50*time.Millisecond
+}
+
 // Filter picks statements.
 type Filter struct {
 	Since time.Time
@@ -47,8 +52,7 @@ type Filter struct {
 // batchRows bounds the memory that reading takes.
 const batchRows = 20_000
 
-// ClickHouse logs the start of some DDL late.
-const startSQL = `least(toUnixTimestamp64Micro(query_start_time_microseconds), toUnixTimestamp64Micro(event_time_microseconds) - toInt64(query_duration_ms) * 1000)`
+const startSQL = `toUnixTimestamp64Micro(query_start_time_microseconds)`
 
 // stableSQL is a statement's text without what changes from run to run: the comments at its
 // start, and the id that dbt puts in the names of its working tables.

@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/tablelock/tablelock/internal/clickhouse/inspect"
 	"github.com/tablelock/tablelock/internal/lease"
 	"github.com/tablelock/tablelock/internal/lease/holder"
+	"github.com/tablelock/tablelock/internal/model/search"
 	"github.com/tablelock/tablelock/internal/postgres"
 	"github.com/tablelock/tablelock/lockengine"
 )
@@ -33,7 +33,7 @@ type Holder struct {
 	// Shown is StateHeld, StateReleasing or StateStale.
 	Shown    string
 	LongHeld bool
-	// Usual is the median hold of its step, known only once long_held has passed.
+	// Usual is the median hold of its step, if it is LongHeld.
 	Usual time.Duration
 	// Statements includes its attempts'. It is nil if ClickHouse could not be asked.
 	Statements *Statements
@@ -56,10 +56,12 @@ type Waiter struct {
 	At       lockengine.QueueKey
 	Position int
 	Reason   lockengine.Reason
-	// Behind are the listed holders that it waits for, directly or behind another waiter.
+	// Behind are the holders that it waits for, directly or behind another waiter.
 	Behind []string
 	// LongWait marks a change that has waited past long_wait.
 	LongWait bool
+	// Alike counts the later waiters that a Page leaves out, and that wait for the same holders.
+	Alike int
 }
 
 // Filter narrows a listing. Empty fields match everything.
@@ -68,7 +70,7 @@ type Filter struct {
 	Table string
 	// Job is a job's name or id.
 	Job string
-	// Text is searched for, in any case, in resources, job, step, transformation, label, person, process and id.
+	// Text has words that are searched for in resources, job, step, transformation, label, person, process and id.
 	Text string
 }
 
@@ -127,7 +129,7 @@ func (f Filter) matches(l *lease.Lease) bool {
 	for _, r := range l.Resources {
 		texts = append(texts, r.String())
 	}
-	return strings.Contains(strings.ToLower(strings.Join(texts, "\n")), strings.ToLower(f.Text))
+	return search.Matches(f.Text, texts...)
 }
 
 // countStatements counts by holder. Those of an attempt among the leases count for its parent.
@@ -162,18 +164,28 @@ func (a Admin) List(ctx context.Context, f Filter) (Listing, error) {
 	if err != nil || len(snap.Leases) == 0 {
 		return Listing{}, err
 	}
-	awaitStatements := a.Statements.Start(nil)
-	var list Listing
-	attempts := heldAttempts(snap.Leases)
-	for _, l := range snap.Leases {
-		if l = asReported(l, attempts[l.ID]); !l.IsAttempt && !l.IsWaiter() && f.matches(l) {
-			list.Holders = append(list.Holders, Holder{Lease: l, Shown: shown(l)})
-		}
-	}
-	list.Waiters = inspect.Filter(a.waiters(snap, list.Holders), func(w Waiter) bool { return f.matches(w.Lease) })
-	if err := a.markLongHeld(ctx, list.Holders); err != nil {
+	usual, err := a.DB.LongHolds(ctx, a.Timing().LongHeld)
+	if err != nil {
 		return Listing{}, err
 	}
+	return a.describe(ctx, postgres.PartialSnapshot{Snapshot: snap}, usual, f), nil
+}
+
+// describe takes the usual holds of the long-held.
+func (a Admin) describe(ctx context.Context, snap postgres.PartialSnapshot, usual map[string]time.Duration, f Filter) (list Listing) {
+	if len(snap.Leases) == 0 {
+		return list
+	}
+	awaitStatements := a.Statements.Start(nil)
+	attempts := heldAttempts(snap.Leases)
+	for _, l := range snap.Leases {
+		if l = asReported(l, attempts[l.ID]); !l.IsAttempt && !l.IsWaiter() {
+			median, long := usual[l.ID]
+			list.Holders = append(list.Holders, Holder{Lease: l, Shown: shown(l), LongHeld: long, Usual: median})
+		}
+	}
+	list.Waiters = a.waiters(snap, list.Holders)
+	list = f.apply(list)
 	wait, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
 	found, err := awaitStatements(wait)
@@ -182,75 +194,84 @@ func (a Admin) List(ctx context.Context, f Filter) (Listing, error) {
 	}
 	if err != nil {
 		list.StatementsError = err.Error()
-		return list, nil // The rows matter most when ClickHouse is in trouble.
+		return list // The rows matter most when ClickHouse is in trouble.
 	}
 	counts := countStatements(found.Statements, snap.Leases)
 	for i := range list.Holders {
 		list.Holders[i].Statements = new(counts[list.Holders[i].ID])
 	}
-	return list, nil
+	return list
 }
 
-// waiters numbers every waiter, and counts them on the holders that they wait for.
-func (a Admin) waiters(snap postgres.Snapshot, holders []Holder) []Waiter {
-	listed := make(map[string]*Holder)
-	for i := range holders {
-		listed[holders[i].ID] = &holders[i]
+// apply keeps what matches. A waiter that matches the text brings the holders that it waits for.
+func (f Filter) apply(list Listing) Listing {
+	list.Waiters = inspect.Filter(list.Waiters, func(w Waiter) bool { return f.matches(w.Lease) })
+	awaited := make(map[string]bool)
+	for _, w := range list.Waiters {
+		for _, id := range w.Behind {
+			awaited[id] = f.Text != ""
+		}
 	}
-	positions := holder.PositionsIn(snap.Queues)
+	list.Holders = inspect.Filter(list.Holders, func(h Holder) bool { return awaited[h.ID] || f.matches(h.Lease) })
+	return list
+}
+
+// position is where in its queue a lease waits. The zero value is nowhere.
+type position struct {
+	queue *lockengine.Queue
+	index int
+}
+
+// waiters numbers every waiter, and counts them on the holders that they wait for. It leaves out those who wait only for other holders.
+func (a Admin) waiters(snap postgres.PartialSnapshot, holders []Holder) []Waiter {
+	positions, holds := make(map[string]position), make(map[string]bool)
+	for _, queue := range snap.Queues {
+		for i, w := range queue.Waiters {
+			positions[w.Lease] = position{queue, i}
+		}
+		for _, h := range queue.Holders {
+			holds[h.Lease] = h.Status.Phase != lockengine.PhaseWaiting
+		}
+	}
 	var waiters []Waiter
 	for _, l := range snap.Leases {
 		if l.IsAttempt || !l.IsWaiter() {
 			continue
 		}
 		// One that nobody holds up comes before all who are in the queue.
-		w := Waiter{Lease: l, At: l.Queue(), Position: -1, Reason: holder.Unopposed(l)}
-		if p := positions[l.ID]; p.Queue != nil {
-			w.Position, w.Reason = p.Index, *cmp.Or(p.Reason(), &w.Reason)
+		w := Waiter{Lease: l, At: l.Queue(), Position: -1, Reason: holder.Unopposed(l), Alike: snap.Unread[l.ID].Alike}
+		if p := positions[l.ID]; p.queue != nil {
+			w.Position, w.Reason = p.index, *cmp.Or(p.queue.Reason(p.index), &w.Reason)
 		}
 		w.LongWait = l.Class == lockengine.ClassChange && l.Now.Sub(l.RequestedAt) >= a.Timing().LongWait
-		waiters = append(waiters, w)
+		// A queue counts one that has all its tables as a holder, before its last checks have passed.
+		waiters, holds[l.ID] = append(waiters, w), false
 	}
 	slices.SortStableFunc(waiters, func(x, y Waiter) int { return cmp.Or(cmp.Compare(x.At, y.At), cmp.Compare(x.Position, y.Position)) })
-	behind := make(map[string][]string)
+	behind, seen := make(map[string][]string), make(map[lockengine.QueueKey]int)
 	for i := range waiters {
 		w := &waiters[i]
-		if w.Position = 1; i > 0 && waiters[i-1].At == w.At {
-			w.Position = waiters[i-1].Position + 1
-		}
-		if p := positions[w.ID]; p.Queue != nil {
-			w.Behind = inspect.Filter(p.Queue.HoldersInWay(p.Index), func(id string) bool { return listed[id] != nil })
+		seen[w.At]++
+		w.Position = seen[w.At] + snap.Unread[w.ID].Ahead
+		if p := positions[w.ID]; p.queue != nil {
+			w.Behind = inspect.Filter(p.queue.HoldersInWay(p.index), func(id string) bool { return holds[id] })
 		}
 		if len(w.Behind) == 0 {
 			w.Behind = behind[w.Reason.Lease]
 		}
 		behind[w.ID] = w.Behind
-		for _, id := range w.Behind {
-			listed[id].Waiters++
-		}
 	}
-	return waiters
-}
-
-func (a Admin) markLongHeld(ctx context.Context, holders []Holder) error {
-	var old []string
-	for _, h := range holders {
-		if h.Now.Sub(*h.GrantedAt) >= a.Timing().LongHeld {
-			old = append(old, h.ID)
-		}
-	}
-	if len(old) == 0 {
-		return nil
-	}
-	rows, err := a.DB.Query.UsualHolds(ctx, old)
-	usual := make(map[string]time.Duration)
-	for _, row := range rows {
-		usual[row.ID] = row.Median
-	}
+	listed := make(map[string]*Holder)
 	for i := range holders {
-		h := &holders[i]
-		median, known := usual[h.ID]
-		h.Usual, h.LongHeld = median, known && h.Now.Sub(*h.GrantedAt) > 3*median
+		listed[holders[i].ID] = &holders[i]
 	}
-	return err
+	return inspect.Filter(waiters, func(w Waiter) bool {
+		keep := len(w.Behind) == 0
+		for _, id := range w.Behind {
+			if h := listed[id]; h != nil {
+				h.Waiters, keep = h.Waiters+1+w.Alike, true
+			}
+		}
+		return keep
+	})
 }

@@ -139,11 +139,11 @@ func (c *Client) GiveUp(ctx context.Context, l *lease.Lease) (*lease.Lease, erro
 // ReasonOf says why a waiter waits.
 func (c *Client) ReasonOf(ctx context.Context, l *lease.Lease) (lockengine.Reason, error) {
 	if l.State == lease.Waiting {
-		queues, err := c.DB.Queues(ctx, []lockengine.QueueKey{l.Queue()})
+		reasons, err := c.DB.Reasons(ctx, []string{l.ID})
 		if err != nil {
 			return lockengine.Reason{}, err
 		}
-		if reason := PositionsIn(queues)[l.ID].Reason(); reason != nil {
+		if reason := reasons[l.ID]; reason != nil {
 			return *reason, nil
 		}
 	}

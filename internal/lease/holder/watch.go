@@ -33,6 +33,8 @@ type watcher struct {
 	setWanted func()
 	// waiter is the lease as last read, while it is in a queue. The watchers' mutex guards it.
 	waiter *lease.Lease
+	// isNew means that its reason has yet to be looked up. The mutex guards it too.
+	isNew bool
 	// unopposedSince belongs to explainWaits.
 	unopposedSince time.Time
 }
@@ -78,6 +80,7 @@ func (w *watcher) follow(l *lease.Lease) {
 	if l == nil || l.State != lease.Waiting {
 		l = nil
 	} else if w.waiter == nil {
+		w.isNew = true
 		ws.joined.Pull()
 	}
 	w.waiter = l
@@ -101,31 +104,6 @@ func (w *watcher) wait(ctx context.Context, limit time.Duration, tell func(locke
 	}
 }
 
-// Position is where in its queue a lease waits. The zero value is nowhere.
-type Position struct {
-	Queue *lockengine.Queue
-	Index int
-}
-
-// Reason says who is in its way, or is nil.
-func (p Position) Reason() *lockengine.Reason {
-	if p.Queue == nil {
-		return nil
-	}
-	return p.Queue.Reason(p.Index)
-}
-
-// PositionsIn returns the position of each waiter, by lease.
-func PositionsIn(queues []*lockengine.Queue) map[string]Position {
-	positions := make(map[string]Position)
-	for _, queue := range queues {
-		for i, w := range queue.Waiters {
-			positions[w.Lease] = Position{queue, i}
-		}
-	}
-	return positions
-}
-
 // watch listens for a lease's changes, except those into the ignored states.
 func (c *Client) watch(lease string, ignored ...lease.State) *watcher {
 	w := &watcher{c: c, lease: lease, ignored: ignored, changed: task.NewTrigger(),
@@ -138,30 +116,27 @@ func (c *Client) watch(lease string, ignored ...lease.State) *watcher {
 	return w
 }
 
-// explainWaits works out the reasons of all this process's waiters in one read.
-// It rests in proportion to that read, so that long queues cannot make it busy.
+// explainWaits works out the reasons of all this process's waiters in one read, and rests in
+// proportion to that, so that long queues cannot make it busy. Meanwhile it reads only those of new waiters.
 func (c *Client) explainWaits() {
-	const firstAfter, every = 50 * time.Millisecond, time.Second
-	for rest := firstAfter; c.watchers.joined.Wait(c.Tasks, every) && task.Sleep(c.Tasks, rest); {
+	const gather, every = 50 * time.Millisecond, time.Second
+	for due := time.Now(); c.watchers.joined.Wait(c.Tasks, time.Until(due)) && task.Sleep(c.Tasks, gather); {
 		began := time.Now()
-		c.explainOnce()
-		rest = min(max(firstAfter, 20*time.Since(began)), 2*every)
+		all := began.After(due)
+		if c.explainOnce(all); all {
+			due = time.Now().Add(every + min(20*time.Since(began), 2*every))
+		}
 	}
 }
 
-func (c *Client) explainOnce() {
+func (c *Client) explainOnce(all bool) {
 	waiting := make(map[*watcher]*lease.Lease)
-	keys := make(map[lockengine.QueueKey]bool)
+	var ids []string
 	c.watchers.mu.Lock()
 	for _, ws := range c.watchers.byLease {
 		for _, w := range ws {
-			if w.waiter == nil {
-				continue
-			}
-			// It moves from queue to queue without changes, so any still ahead may be the one.
-			waiting[w] = w.waiter
-			for _, key := range w.waiter.Queues {
-				keys[key] = true
+			if w.waiter != nil && (all || w.isNew) {
+				waiting[w], ids, w.isNew = w.waiter, append(ids, w.lease), false
 			}
 		}
 	}
@@ -171,13 +146,12 @@ func (c *Client) explainOnce() {
 	}
 	ctx, cancel := context.WithTimeout(c.Tasks, backend.CallTimeout)
 	defer cancel()
-	queues, err := c.DB.Queues(ctx, slices.Collect(maps.Keys(keys)))
+	reasons, err := c.DB.Reasons(ctx, ids)
 	if err != nil {
 		return // Each waiter's own poll reports the outage.
 	}
-	positions := PositionsIn(queues)
 	for w, l := range waiting {
-		reason := positions[l.ID].Reason()
+		reason := reasons[l.ID]
 		if reason != nil {
 			w.unopposedSince = time.Time{}
 		} else {
@@ -198,6 +172,7 @@ func (c *Client) explainOnce() {
 		w.reasons <- *reason
 	}
 }
+
 func (c *Client) startWatching() {
 	c.watchers.byLease, c.watchers.joined = make(map[string][]*watcher), task.NewTrigger()
 	c.DB.FollowLeases(func(id string, state lease.State) { c.watchers.wake(state, id) }, c.watchers.wakeAll)

@@ -128,13 +128,6 @@ SELECT EXISTS (SELECT FROM tablelock.leases WHERE state <> 'ended') AS live,
 -- name: HasNestedWaiter :one
 SELECT EXISTS (SELECT FROM tablelock.leases WHERE (state = 'waiting' OR state = 'granted' AND blocked IS NOT NULL AND NOT is_attempt) AND ancestors <> '{}');
 
--- name: UsualHolds :many
--- UsualHolds returns, for each lease whose step has finished in the last 30 days, the median time that it held.
-SELECT l.id, (percentile_cont(0.5) WITHIN GROUP (ORDER BY past.releasing_at - past.granted_at))::interval AS median
-FROM tablelock.leases l JOIN tablelock.leases past ON past.habit = l.habit
-WHERE l.id = ANY(@ids::text[]) AND past.outcome = 'done' AND past.state = 'ended' AND past.granted_at IS NOT NULL AND past.ended_at > now() - interval '30 days'
-GROUP BY l.id;
-
 -- name: TableUses :many
 SELECT key::text AS queue,
     count(*) FILTER (WHERE state IN ('held', 'releasing'))::int AS holders,

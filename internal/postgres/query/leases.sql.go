@@ -1930,36 +1930,3 @@ func (q *Queries) UnnotifiedLeases(ctx context.Context) ([]UnnotifiedLeasesRow, 
 	}
 	return items, nil
 }
-
-const usualHolds = `-- name: UsualHolds :many
-SELECT l.id, (percentile_cont(0.5) WITHIN GROUP (ORDER BY past.releasing_at - past.granted_at))::interval AS median
-FROM tablelock.leases l JOIN tablelock.leases past ON past.habit = l.habit
-WHERE l.id = ANY($1::text[]) AND past.outcome = 'done' AND past.state = 'ended' AND past.granted_at IS NOT NULL AND past.ended_at > now() - interval '30 days'
-GROUP BY l.id
-`
-
-type UsualHoldsRow struct {
-	ID     string
-	Median time.Duration
-}
-
-// UsualHolds returns, for each lease whose step has finished in the last 30 days, the median time that it held.
-func (q *Queries) UsualHolds(ctx context.Context, ids []string) ([]UsualHoldsRow, error) {
-	rows, err := q.db.Query(ctx, usualHolds, ids)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	var items []UsualHoldsRow
-	for rows.Next() {
-		var i UsualHoldsRow
-		if err := rows.Scan(&i.ID, &i.Median); err != nil {
-			return nil, err
-		}
-		items = append(items, i)
-	}
-	if err := rows.Err(); err != nil {
-		return nil, err
-	}
-	return items, nil
-}

@@ -2,11 +2,15 @@
 SELECT hash, applied, token, stamp FROM tablelock.lines WHERE hash = ANY(@hashes::uuid[]);
 
 -- name: QueueEntries :many
+-- QueueEntries returns every entry of the queues in whole, and those that lines and leases name pair by pair.
 SELECT e.line, e.entry, coalesce(l.state, 'ended')::text AS state, l.granted_at, l.blocked,
     coalesce(CASE l.state WHEN 'held' THEN l.waits->0->>'message' END, '')::text AS note,
     coalesce(jsonb_path_query_first(l.waits, '$[*] ? (exists(@.failure)).mutation') #>> '{}', '')::text AS failing
-FROM tablelock.entries e LEFT JOIN tablelock.leases l ON l.id = e.lease
-WHERE e.line = ANY(@hashes::uuid[]) AND @only_lease::text IN ('', e.lease);
+FROM (
+    SELECT w.line, w.lease, w.entry FROM tablelock.entries w WHERE w.line = ANY(@whole::uuid[])
+    UNION ALL
+    SELECT n.line, n.lease, n.entry FROM tablelock.entries n WHERE (n.line, n.lease) IN (SELECT unnest(@lines::uuid[]), unnest(@leases::text[]))
+) e LEFT JOIN tablelock.leases l ON l.id = e.lease;
 
 -- name: Outbox :many
 -- Outbox returns the numbered operations, and then the others in the order that they will most likely get.

@@ -375,8 +375,11 @@ const queueEntries = `-- name: QueueEntries :many
 SELECT e.line, e.entry, coalesce(l.state, 'ended')::text AS state, l.granted_at, l.blocked,
     coalesce(CASE l.state WHEN 'held' THEN l.waits->0->>'message' END, '')::text AS note,
     coalesce(jsonb_path_query_first(l.waits, '$[*] ? (exists(@.failure)).mutation') #>> '{}', '')::text AS failing
-FROM tablelock.entries e LEFT JOIN tablelock.leases l ON l.id = e.lease
-WHERE e.line = ANY($1::uuid[]) AND $2::text IN ('', e.lease)
+FROM (
+    SELECT w.line, w.lease, w.entry FROM tablelock.entries w WHERE w.line = ANY($1::uuid[])
+    UNION ALL
+    SELECT n.line, n.lease, n.entry FROM tablelock.entries n WHERE (n.line, n.lease) IN (SELECT unnest($2::uuid[]), unnest($3::text[]))
+) e LEFT JOIN tablelock.leases l ON l.id = e.lease
 `
 
 type QueueEntriesRow struct {
@@ -389,8 +392,9 @@ type QueueEntriesRow struct {
 	Failing   string
 }
 
-func (q *Queries) QueueEntries(ctx context.Context, hashes []uuid.UUID, onlyLease string) ([]QueueEntriesRow, error) {
-	rows, err := q.db.Query(ctx, queueEntries, hashes, onlyLease)
+// QueueEntries returns every entry of the queues in whole, and those that lines and leases name pair by pair.
+func (q *Queries) QueueEntries(ctx context.Context, whole []uuid.UUID, queues []uuid.UUID, leases []string) ([]QueueEntriesRow, error) {
+	rows, err := q.db.Query(ctx, queueEntries, whole, queues, leases)
 	if err != nil {
 		return nil, err
 	}
