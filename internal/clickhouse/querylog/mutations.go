@@ -83,9 +83,8 @@ func (l *Log) MutatedAfter(ctx context.Context, s *Statement, table lockengine.T
 	period := fmt.Sprintf("%s AND %s", sinceSQL(s.Start), untilSQL(end))
 	return l.logged(ctx, fmt.Sprintf(`%s AND %s = %d AND %s AND event_type = 'MutatePart' AND toUnixTimestamp64Micro(event_time_microseconds) BETWEEN %d AND (
 		SELECT ifNull(minOrNull(toUnixTimestamp64Micro(query_start_time_microseconds)), %d) FROM %s
-		WHERE %[4]s AND query_kind IN ('Alter', 'Delete', 'Update') AND toUnixTimestamp64Micro(query_start_time_microseconds) > %[8]d
-			AND arrayExists(t -> replaceAll(t, char(96), '') = %s, %s))`,
-		tableSQL(table), l.nodeSQL(), node, period, s.Start.UnixMicro(), end.UnixMicro(), l.everywhere("system.query_log"), s.End.UnixMicro(), clickhouse.Quote(loggedName(table)), writtenSQL))
+		WHERE %[4]s AND query_kind IN ('Alter', 'Delete', 'Update') AND toUnixTimestamp64Micro(query_start_time_microseconds) > %[8]d AND %s)`,
+		tableSQL(table), l.nodeSQL(), node, period, s.Start.UnixMicro(), end.UnixMicro(), l.everywhere("system.query_log"), s.End.UnixMicro(), writesToSQL(table)))
 }
 
 // Cloned returns the parts that a statement took from another table, as far as they can still be found.
@@ -95,10 +94,17 @@ func (l *Log) Cloned(ctx context.Context, s *Statement) ([]Parts, error) {
 		where, sinceSQL(s.Start), untilSQL(s.End), clickhouse.Quote(s.ID))); err != nil || len(parts) > 0 {
 		return parts, err
 	}
+	// A part names no statement. Of those that appeared in the same seconds, an insert's is known by its number of rows.
 	return l.listed(ctx, fmt.Sprintf(`
 		SELECT partition_id, rows AS part_rows, modification_time AS written FROM %s
-		WHERE %s AND min_block_number = max_block_number AND data_version = min_block_number AND toUInt32(modification_time) BETWEEN %d AND %d`,
-		l.everywhere("system.parts"), where, s.Start.Unix(), s.End.Unix()))
+		WHERE %s AND active AND min_block_number = max_block_number AND data_version = min_block_number AND toUInt32(modification_time) BETWEEN %d AND %d
+			AND rows GLOBAL NOT IN (SELECT written_rows FROM %s WHERE %s AND %s AND query_kind = 'Insert' AND %s)`,
+		l.everywhere("system.parts"), where, s.Start.Unix(), s.End.Unix(),
+		l.everywhere("system.query_log"), sinceSQL(s.End), untilSQL(s.End.Add(5*time.Second)), writesToSQL(s.Written[0])))
+}
+
+func writesToSQL(table lockengine.Table) string {
+	return fmt.Sprintf("arrayExists(t -> replaceAll(t, char(96), '') = %s, %s)", clickhouse.Quote(loggedName(table)), writtenSQL)
 }
 
 // logged sums up events of system.part_log. It finds none if there is no such log, or the user may not read it.

@@ -93,7 +93,7 @@ func (th *theatre) performAll(ctx context.Context, base trialSpec) (Report, erro
 			spec := base
 			spec.Collision, spec.Locked = i, way == "with"
 			spec.Name = strings.ReplaceAll(c.name, "-", "_") + "_" + way + "_locks"
-			spec.ClickHouseURL += spec.Name
+			spec.ClickHouseURL += "/" + spec.Name
 			g.Go(func() (err error) {
 				if *outcome, err = th.perform(ctx, spec); err != nil {
 					return fmt.Errorf("%s, %s locks: %w", c.name, way, err)
