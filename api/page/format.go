@@ -175,10 +175,14 @@ type pager struct{ first, last, total, page int }
 
 func paged[T any](items []T, page string, size int) ([]T, pager) {
 	n, _ := strconv.Atoi(page) // Anything else is the first page.
-	n = max(1, min(n, (len(items)+size-1)/size))
-	from := (n - 1) * size
-	to := min(from+size, len(items))
-	return items[from:to], pager{from + 1, to, len(items), n}
+	p := pagerOf(len(items), n, size)
+	return items[p.first-1 : p.last], p
+}
+
+// pagerOf takes a page past the last for the last.
+func pagerOf(total, n, size int) pager {
+	n = max(1, min(n, (total+size-1)/size))
+	return pager{(n-1)*size + 1, min(n*size, total), total, n}
 }
 
 // idOf makes an element's id out of any text.

@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/tablelock/tablelock/internal/lease"
 	"github.com/tablelock/tablelock/internal/lease/admin"
 	"github.com/tablelock/tablelock/internal/model/search"
+	"github.com/tablelock/tablelock/internal/postgres"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -162,12 +164,35 @@ func (c *call) board(f admin.Filter) (board, error) {
 }
 
 func (c *call) locks() error {
-	b, err := c.board(admin.Filter{})
+	b, err := c.pageOfBoard()
 	if err != nil {
 		return err
 	}
-	b.rows, b.pager = paged(b.rows, c.get("page"), holdersPerPage)
 	return c.show(view{"Locks", "Locks", true}, c.locksView(b))
+}
+
+// pageOfBoard reads only the rows that it shows, unless its filter has to look at every waiter.
+func (c *call) pageOfBoard() (board, error) {
+	state := c.get("state")
+	if c.filter("q") != "" || state == "waiting" {
+		b, err := c.board(admin.Filter{})
+		b.rows, b.pager = paged(b.rows, c.get("page"), holdersPerPage)
+		return b, err
+	}
+	n, _ := strconv.ParseUint(c.get("page"), 10, 31) // Anything else is the first page.
+	page, err := c.service.PageOfLocks(c.ctx, c.who, postgres.PageFilter{State: state, Page: int(n), Size: holdersPerPage, PerShape: waitersPerRow})
+	b := arrange(page.Listing, boardFilter{state: state})
+	b.totals = totals{page.Totals.Holders, page.Totals.Waiters, page.Totals.Stale, page.Totals.Releasing, page.LongHeld}
+	b.pager = pagerOf(page.Matching, int(n), holdersPerPage)
+	return b, err
+}
+
+// lengthOf counts a line's waiters, with those that were not read.
+func lengthOf(line []*admin.Waiter) (n int) {
+	for _, w := range line {
+		n += 1 + w.Alike
+	}
+	return n
 }
 
 // waiters lists the whole line behind one holder, or the waiters without a listed holder.
