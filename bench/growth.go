@@ -66,14 +66,14 @@ func (b *bench) growth(ctx context.Context) error {
 	if err := add(few/5, map[string]int{short: few, long: few / 2, other: few / 2}); err != nil {
 		return err
 	}
-	small, err := b.costOf(fmt.Sprintf("refreshing the Locks view, %d live leases", len(c.leases)), refresh)
+	small, err := b.costOf(ctx, fmt.Sprintf("refreshing the Locks view, %d live leases", len(c.leases)), refresh)
 	if err != nil {
 		return err
 	}
 	if err := add(many*2/5, map[string]int{long: many - few/2, other: many - few/2}); err != nil {
 		return err
 	}
-	large, err := b.costOf(fmt.Sprintf("refreshing the Locks view, %d live leases", len(c.leases)), refresh)
+	large, err := b.costOf(ctx, fmt.Sprintf("refreshing the Locks view, %d live leases", len(c.leases)), refresh)
 	if err != nil {
 		return err
 	}
@@ -84,7 +84,7 @@ func (b *bench) growth(ctx context.Context) error {
 		table   string
 		waiters int
 	}{{short, few}, {long, many}} {
-		cost, err := b.costOf(fmt.Sprintf("joining %d waiters over REST", queue.waiters), func() error {
+		cost, err := b.costOf(ctx, fmt.Sprintf("joining %d waiters over REST", queue.waiters), func() error {
 			joined, err := api.AcquireWithResponse(ctx, &rest.AcquireParams{PollSeconds: new(0.0)}, rest.AcquireRequest{Locks: lockengine.Fact(queue.table).Locks})
 			if err != nil {
 				return err
@@ -104,12 +104,13 @@ func (b *bench) growth(ctx context.Context) error {
 	return nil
 }
 
-// costOf repeats a call, and returns the milliseconds of processor time that each cost the server and PostgreSQL.
-// Without /proc it returns the median latency.
-func (b *bench) costOf(name string, call func() error) (float64, error) {
-	use := cpuUse{Name: name}
+// costOf repeats a call, and returns the milliseconds of processor time that each cost the server and PostgreSQL,
+// beyond what they use in as long a time without calls. Without /proc it returns the median latency.
+func (b *bench) costOf(ctx context.Context, name string, call func() error) (float64, error) {
+	var busy, idle cpuUse
 	var took samples
-	err := b.spend(&use, b.calls, func() error {
+	start := time.Now()
+	err := b.spend(&busy, b.calls, func() error {
 		for range b.calls {
 			began := time.Now()
 			if err := call(); err != nil {
@@ -119,12 +120,15 @@ func (b *bench) costOf(name string, call func() error) (float64, error) {
 		}
 		return nil
 	})
-	p50 := b.latency(name, took)
-	if cost := (use.Server + use.PostgreSQL) / float64(b.calls); cost > 0 {
-		show("%s: %.1f ms in the server, %.1f ms in PostgreSQL", name, use.Server/float64(b.calls), use.PostgreSQL/float64(b.calls))
-		return cost, err
+	length := time.Since(start)
+	err = errors.Join(err, b.spend(&idle, b.calls, func() error { return pause(ctx, length) }))
+	p50, n := b.latency(name, took), float64(b.calls)
+	server, database := (busy.Server-idle.Server)/n, (busy.PostgreSQL-idle.PostgreSQL)/n
+	if server+database <= 0 {
+		return p50, err
 	}
-	return p50, err
+	show("%s: %.1f ms in the server and %.1f ms in PostgreSQL, which idle at %.1f%% of a core", name, server, database, (idle.Server+idle.PostgreSQL)/length.Seconds()/10)
+	return server + database, err
 }
 
 // locksPage signs in, and returns a function that loads the Locks view.

@@ -15,7 +15,7 @@ GRANT USAGE ON SCHEMA tablelock TO tablelock_worker;
 
 -- Taking, renewing and releasing locks.
 GRANT SELECT, INSERT, UPDATE ON tablelock.leases, tablelock.lines, tablelock.outbox TO tablelock_worker;
-GRANT SELECT ON tablelock.migrations, tablelock.entries, tablelock.settings,
+GRANT SELECT ON tablelock.migrations, tablelock.entries, tablelock.shapes, tablelock.settings,
     tablelock.replicas, tablelock.gone, tablelock.stopped_merges TO tablelock_worker;
 
 -- Running a Go function as a change: checking its submitter's rights, and recording how it ended.

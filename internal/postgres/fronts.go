@@ -127,11 +127,17 @@ func (s *DB) PartialSnapshot(ctx context.Context, f PageFilter, longHeld []strin
 			return err
 		}
 		snap = PartialSnapshot{Page: page.Page, Matching: page.Matching, Totals: Totals{page.Holders, page.Waiting + len(page.Granted), page.Stale, page.Releasing}}
-		if snap.Leases, err = leasesOf(t.LeasesWithAttempts(ctx, slices.Concat(page.Page, page.Granted))); err != nil {
+		if snap.Leases, err = leasesOf(t.LeasesByID(ctx, slices.Concat(page.Page, page.Granted))); err != nil {
 			return err
 		}
 		for _, l := range snap.Leases {
 			keys = append(keys, slices.DeleteFunc(slices.Clone(l.Queues), func(key lockengine.QueueKey) bool { return !isBusy[key] })...)
+		}
+		if slices.ContainsFunc(snap.Leases, func(l *lease.Lease) bool { return l.Liveness == lease.ByRun }) {
+			attempts, err := leasesOf(t.LiveAttempts(ctx, page.Page))
+			if snap.Leases = append(snap.Leases, attempts...); err != nil {
+				return err
+			}
 		}
 		return t.addWaiters(&snap, distinct(keys), f.PerShape)
 	})
@@ -146,13 +152,19 @@ func (t *txn) addWaiters(snap *PartialSnapshot, keys []lockengine.QueueKey, perS
 	if err != nil {
 		return err
 	}
-	ranks, err := t.WaitingRanks(t.ctx, queueHashes(keys))
+	lastRanks := make([]int64, len(queues))
+	for i, q := range queues {
+		if len(q.Waiters) > 0 {
+			lastRanks[i] = int64(q.Waiters[len(q.Waiters)-1].Rank)
+		}
+	}
+	rows, err := t.Shapes(t.ctx, lastRanks, queueHashes(keys))
 	if err != nil {
 		return err
 	}
-	shapes := make(map[uuid.UUID][][]int64)
-	for _, r := range ranks {
-		shapes[r.Queue] = append(shapes[r.Queue], r.Ranks)
+	shapes := make(map[uuid.UUID][]query.ShapesRow)
+	for _, row := range rows {
+		shapes[row.Queue] = append(shapes[row.Queue], row)
 	}
 	var ids []string
 	snap.Unread = make(map[string]Unread)
@@ -167,8 +179,7 @@ func (t *txn) addWaiters(snap *PartialSnapshot, keys []lockengine.QueueKey, perS
 }
 
 // countUnread applies the queue's outbox, and returns the leases that wait there or are about to be granted it.
-// shapes has the stored rank of every waiter.
-func (q *storedQueue) countUnread(shapes [][]int64, counts map[string]Unread) (ids []string) {
+func (q *storedQueue) countUnread(shapes []query.ShapesRow, counts map[string]Unread) (ids []string) {
 	stored := make(map[int64]*lockengine.Entry)
 	rankOf := make(map[*lockengine.Entry]int64)
 	for _, w := range q.Waiters {
@@ -180,12 +191,12 @@ func (q *storedQueue) countUnread(shapes [][]int64, counts map[string]Unread) (i
 	for _, w := range q.Waiters {
 		stays[w] = true
 	}
+	// unread are the ranks of those left out among the ones that were read, and later counts the rest.
 	var unread []int64
-	alike := make(map[*lockengine.Entry]int)
-	for _, ranks := range shapes {
-		slices.Sort(ranks)
+	later, alike := 0, make(map[*lockengine.Entry]int)
+	for _, shape := range shapes {
 		var last *lockengine.Entry
-		for _, rank := range ranks {
+		for _, rank := range shape.Ranks {
 			if w := stored[rank]; w == nil {
 				unread = append(unread, rank)
 				alike[last]++
@@ -193,10 +204,12 @@ func (q *storedQueue) countUnread(shapes [][]int64, counts map[string]Unread) (i
 				last = w
 			}
 		}
+		rest := shape.Waiters - len(shape.Ranks)
+		later, alike[last] = later+rest, alike[last]+rest
 	}
 	slices.Sort(unread)
 	for _, w := range q.Waiters {
-		ahead := len(unread)
+		ahead := len(unread) + later
 		if rank, wasStored := rankOf[w]; wasStored {
 			ahead, _ = slices.BinarySearch(unread, rank)
 		}

@@ -1,35 +1,27 @@
 -- name: FrontsOfQueues :many
--- FrontsOfQueues returns the queues' holders, and the first waiters of each shape. It skips from shape to shape in the index.
-WITH RECURSIVE shapes AS (
-    SELECT q.hash AS line, (SELECT e.shape FROM tablelock.entries e WHERE e.line = q.hash AND e.waiting_rank IS NOT NULL ORDER BY e.shape LIMIT 1) AS shape
-    FROM tablelock.lines q WHERE q.hash = ANY(@hashes::uuid[])
-    UNION ALL
-    SELECT s.line, (SELECT e.shape FROM tablelock.entries e WHERE e.line = s.line AND e.waiting_rank IS NOT NULL AND e.shape > s.shape ORDER BY e.shape LIMIT 1)
-    FROM shapes s WHERE s.shape IS NOT NULL
-)
+-- FrontsOfQueues returns the queues' holders, and the first waiters of each shape.
 SELECT h.line, h.lease FROM tablelock.entries h WHERE h.line = ANY(@hashes::uuid[]) AND h.waiting_rank IS NULL
 UNION ALL
 SELECT s.line, unnest(ARRAY(
     SELECT e.lease FROM tablelock.entries e WHERE e.line = s.line AND e.shape = s.shape AND e.waiting_rank IS NOT NULL ORDER BY e.waiting_rank LIMIT @per_shape::int))
-FROM shapes s WHERE s.shape IS NOT NULL;
+FROM tablelock.shapes s WHERE s.line = ANY(@hashes::uuid[]);
 
 -- name: QueuesReached :many
 SELECT id, lines[reached]::text AS queue FROM tablelock.leases WHERE id = ANY(sqlc.arg(ids)::text[]) AND state = 'waiting';
 
--- name: WaitingRanks :many
-SELECT line, array_agg(waiting_rank)::bigint[] AS ranks FROM tablelock.entries WHERE line = ANY(@hashes::uuid[]) AND waiting_rank IS NOT NULL GROUP BY line, shape;
+-- name: Shapes :many
+-- Shapes counts the queues' waiters of each shape, and lists their ranks up to the one given for that queue.
+SELECT s.line, s.waiters, ARRAY(
+    SELECT e.waiting_rank FROM tablelock.entries e WHERE e.line = s.line AND e.shape = s.shape
+        AND e.waiting_rank <= (sqlc.arg(last_ranks)::bigint[])[array_position(sqlc.arg(hashes)::uuid[], s.line)] ORDER BY e.waiting_rank)::bigint[] AS ranks
+FROM tablelock.shapes s WHERE s.line = ANY(sqlc.arg(hashes)::uuid[]);
 
 -- name: BusyQueues :many
 -- BusyQueues returns those that have waiters, or will once their outbox is applied. unheld means that a waiter there may have no holder to wait for.
-WITH RECURSIVE busy AS (
-    (SELECT e.line FROM tablelock.entries e WHERE e.waiting_rank IS NOT NULL ORDER BY e.line LIMIT 1)
-    UNION ALL
-    SELECT (SELECT e.line FROM tablelock.entries e WHERE e.waiting_rank IS NOT NULL AND e.line > b.line ORDER BY e.line LIMIT 1) FROM busy b WHERE b.line IS NOT NULL
-)
 SELECT q.key, coalesce((
     SELECT bool_or((SELECT l.state NOT IN ('held', 'releasing') FROM tablelock.leases l WHERE l.id = h.lease))
     FROM tablelock.entries h WHERE h.line = q.hash AND h.waiting_rank IS NULL), true)::bool AS unheld
-FROM tablelock.lines q WHERE q.hash = ANY(ARRAY(SELECT busy.line FROM busy))
+FROM tablelock.lines q WHERE q.hash = ANY(ARRAY(SELECT DISTINCT s.line FROM tablelock.shapes s))
 UNION
 SELECT o.key, true FROM tablelock.outbox o WHERE o.op ? 'acquire';
 
@@ -61,11 +53,12 @@ SELECT count(*)::int AS holders, count(*) FILTER (WHERE holders.stale)::int AS s
     ARRAY(SELECT m.id FROM matching m ORDER BY NOT m.stale, NOT (m.long_held OR m.explained), NOT m.awaited, m.queue COLLATE "C", m.number
         OFFSET greatest(0, least(sqlc.arg(page)::int - 1, ((SELECT count(*) FROM matching) - 1) / sqlc.arg(size)::int)) * sqlc.arg(size)::int LIMIT sqlc.arg(size)::int)::text[] AS page,
     ARRAY(SELECT g.id FROM tablelock.leases g WHERE g.state = 'granted' AND NOT g.is_attempt)::text[] AS granted,
-    (SELECT count(*) FROM tablelock.leases w WHERE w.state = 'waiting')::int AS waiting
+    ((SELECT coalesce(sum(s.waiters), 0) FROM tablelock.shapes s) + (
+        SELECT count(*) FILTER (WHERE o.op ? 'acquire' AND (SELECT w.state = 'waiting' FROM tablelock.leases w WHERE w.id = o.op->'acquire'->>'lease'))
+            - count(*) FILTER (WHERE (SELECT e.waiting_rank IS NOT NULL FROM tablelock.entries e WHERE e.line = o.line AND e.lease = o.op->>'release'))
+        FROM tablelock.outbox o))::int AS waiting
 FROM holders;
 
--- name: LeasesWithAttempts :many
+-- name: LiveAttempts :many
 SELECT sqlc.embed(leases), clock_timestamp()::timestamptz AS now FROM tablelock.leases leases
-WHERE id = ANY(sqlc.arg(ids)::text[] || ARRAY(
-    SELECT a.id FROM tablelock.leases a WHERE a.state <> 'ended' AND a.ancestors <> '{}' AND a.is_attempt AND a.ancestors[cardinality(a.ancestors)] = ANY(sqlc.arg(ids)::text[])))
-ORDER BY number;
+WHERE state <> 'ended' AND ancestors <> '{}' AND is_attempt AND ancestors[cardinality(ancestors)] = ANY(@parents::text[]);

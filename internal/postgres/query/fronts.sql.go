@@ -12,15 +12,10 @@ import (
 )
 
 const busyQueues = `-- name: BusyQueues :many
-WITH RECURSIVE busy AS (
-    (SELECT e.line FROM tablelock.entries e WHERE e.waiting_rank IS NOT NULL ORDER BY e.line LIMIT 1)
-    UNION ALL
-    SELECT (SELECT e.line FROM tablelock.entries e WHERE e.waiting_rank IS NOT NULL AND e.line > b.line ORDER BY e.line LIMIT 1) FROM busy b WHERE b.line IS NOT NULL
-)
 SELECT q.key, coalesce((
     SELECT bool_or((SELECT l.state NOT IN ('held', 'releasing') FROM tablelock.leases l WHERE l.id = h.lease))
     FROM tablelock.entries h WHERE h.line = q.hash AND h.waiting_rank IS NULL), true)::bool AS unheld
-FROM tablelock.lines q WHERE q.hash = ANY(ARRAY(SELECT busy.line FROM busy))
+FROM tablelock.lines q WHERE q.hash = ANY(ARRAY(SELECT DISTINCT s.line FROM tablelock.shapes s))
 UNION
 SELECT o.key, true FROM tablelock.outbox o WHERE o.op ? 'acquire'
 `
@@ -52,18 +47,11 @@ func (q *Queries) BusyQueues(ctx context.Context) ([]BusyQueuesRow, error) {
 }
 
 const frontsOfQueues = `-- name: FrontsOfQueues :many
-WITH RECURSIVE shapes AS (
-    SELECT q.hash AS line, (SELECT e.shape FROM tablelock.entries e WHERE e.line = q.hash AND e.waiting_rank IS NOT NULL ORDER BY e.shape LIMIT 1) AS shape
-    FROM tablelock.lines q WHERE q.hash = ANY($1::uuid[])
-    UNION ALL
-    SELECT s.line, (SELECT e.shape FROM tablelock.entries e WHERE e.line = s.line AND e.waiting_rank IS NOT NULL AND e.shape > s.shape ORDER BY e.shape LIMIT 1)
-    FROM shapes s WHERE s.shape IS NOT NULL
-)
 SELECT h.line, h.lease FROM tablelock.entries h WHERE h.line = ANY($1::uuid[]) AND h.waiting_rank IS NULL
 UNION ALL
 SELECT s.line, unnest(ARRAY(
     SELECT e.lease FROM tablelock.entries e WHERE e.line = s.line AND e.shape = s.shape AND e.waiting_rank IS NOT NULL ORDER BY e.waiting_rank LIMIT $2::int))
-FROM shapes s WHERE s.shape IS NOT NULL
+FROM tablelock.shapes s WHERE s.line = ANY($1::uuid[])
 `
 
 type FrontsOfQueuesRow struct {
@@ -71,7 +59,7 @@ type FrontsOfQueuesRow struct {
 	Lease string
 }
 
-// FrontsOfQueues returns the queues' holders, and the first waiters of each shape. It skips from shape to shape in the index.
+// FrontsOfQueues returns the queues' holders, and the first waiters of each shape.
 func (q *Queries) FrontsOfQueues(ctx context.Context, hashes []uuid.UUID, perShape int) ([]FrontsOfQueuesRow, error) {
 	rows, err := q.db.Query(ctx, frontsOfQueues, hashes, perShape)
 	if err != nil {
@@ -92,27 +80,25 @@ func (q *Queries) FrontsOfQueues(ctx context.Context, hashes []uuid.UUID, perSha
 	return items, nil
 }
 
-const leasesWithAttempts = `-- name: LeasesWithAttempts :many
+const liveAttempts = `-- name: LiveAttempts :many
 SELECT leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, leases.appends, leases.gate, leases.only_mutating, clock_timestamp()::timestamptz AS now FROM tablelock.leases leases
-WHERE id = ANY($1::text[] || ARRAY(
-    SELECT a.id FROM tablelock.leases a WHERE a.state <> 'ended' AND a.ancestors <> '{}' AND a.is_attempt AND a.ancestors[cardinality(a.ancestors)] = ANY($1::text[])))
-ORDER BY number
+WHERE state <> 'ended' AND ancestors <> '{}' AND is_attempt AND ancestors[cardinality(ancestors)] = ANY($1::text[])
 `
 
-type LeasesWithAttemptsRow struct {
+type LiveAttemptsRow struct {
 	Lease Lease
 	Now   time.Time
 }
 
-func (q *Queries) LeasesWithAttempts(ctx context.Context, ids []string) ([]LeasesWithAttemptsRow, error) {
-	rows, err := q.db.Query(ctx, leasesWithAttempts, ids)
+func (q *Queries) LiveAttempts(ctx context.Context, parents []string) ([]LiveAttemptsRow, error) {
+	rows, err := q.db.Query(ctx, liveAttempts, parents)
 	if err != nil {
 		return nil, err
 	}
 	defer rows.Close()
-	var items []LeasesWithAttemptsRow
+	var items []LiveAttemptsRow
 	for rows.Next() {
-		var i LeasesWithAttemptsRow
+		var i LiveAttemptsRow
 		if err := rows.Scan(
 			&i.Lease.ID,
 			&i.Lease.Number,
@@ -232,7 +218,10 @@ SELECT count(*)::int AS holders, count(*) FILTER (WHERE holders.stale)::int AS s
     ARRAY(SELECT m.id FROM matching m ORDER BY NOT m.stale, NOT (m.long_held OR m.explained), NOT m.awaited, m.queue COLLATE "C", m.number
         OFFSET greatest(0, least($1::int - 1, ((SELECT count(*) FROM matching) - 1) / $2::int)) * $2::int LIMIT $2::int)::text[] AS page,
     ARRAY(SELECT g.id FROM tablelock.leases g WHERE g.state = 'granted' AND NOT g.is_attempt)::text[] AS granted,
-    (SELECT count(*) FROM tablelock.leases w WHERE w.state = 'waiting')::int AS waiting
+    ((SELECT coalesce(sum(s.waiters), 0) FROM tablelock.shapes s) + (
+        SELECT count(*) FILTER (WHERE o.op ? 'acquire' AND (SELECT w.state = 'waiting' FROM tablelock.leases w WHERE w.id = o.op->'acquire'->>'lease'))
+            - count(*) FILTER (WHERE (SELECT e.waiting_rank IS NOT NULL FROM tablelock.entries e WHERE e.line = o.line AND e.lease = o.op->>'release'))
+        FROM tablelock.outbox o))::int AS waiting
 FROM holders
 `
 
@@ -306,25 +295,30 @@ func (q *Queries) QueuesReached(ctx context.Context, ids []string) ([]QueuesReac
 	return items, nil
 }
 
-const waitingRanks = `-- name: WaitingRanks :many
-SELECT line, array_agg(waiting_rank)::bigint[] AS ranks FROM tablelock.entries WHERE line = ANY($1::uuid[]) AND waiting_rank IS NOT NULL GROUP BY line, shape
+const shapes = `-- name: Shapes :many
+SELECT s.line, s.waiters, ARRAY(
+    SELECT e.waiting_rank FROM tablelock.entries e WHERE e.line = s.line AND e.shape = s.shape
+        AND e.waiting_rank <= ($1::bigint[])[array_position($2::uuid[], s.line)] ORDER BY e.waiting_rank)::bigint[] AS ranks
+FROM tablelock.shapes s WHERE s.line = ANY($2::uuid[])
 `
 
-type WaitingRanksRow struct {
-	Queue uuid.UUID
-	Ranks []int64
+type ShapesRow struct {
+	Queue   uuid.UUID
+	Waiters int
+	Ranks   []int64
 }
 
-func (q *Queries) WaitingRanks(ctx context.Context, hashes []uuid.UUID) ([]WaitingRanksRow, error) {
-	rows, err := q.db.Query(ctx, waitingRanks, hashes)
+// Shapes counts the queues' waiters of each shape, and lists their ranks up to the one given for that queue.
+func (q *Queries) Shapes(ctx context.Context, lastRanks []int64, hashes []uuid.UUID) ([]ShapesRow, error) {
+	rows, err := q.db.Query(ctx, shapes, lastRanks, hashes)
 	if err != nil {
 		return nil, err
 	}
 	defer rows.Close()
-	var items []WaitingRanksRow
+	var items []ShapesRow
 	for rows.Next() {
-		var i WaitingRanksRow
-		if err := rows.Scan(&i.Queue, &i.Ranks); err != nil {
+		var i ShapesRow
+		if err := rows.Scan(&i.Queue, &i.Waiters, &i.Ranks); err != nil {
 			return nil, err
 		}
 		items = append(items, i)

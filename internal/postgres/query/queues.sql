@@ -10,7 +10,10 @@ FROM (
     SELECT w.line, w.lease, w.entry FROM tablelock.entries w WHERE w.line = ANY(@whole::uuid[])
     UNION ALL
     SELECT n.line, n.lease, n.entry FROM tablelock.entries n WHERE (n.line, n.lease) IN (SELECT unnest(@lines::uuid[]), unnest(@leases::text[]))
-) e LEFT JOIN tablelock.leases l ON l.id = e.lease;
+) e LEFT JOIN LATERAL (
+    -- OFFSET keeps this a lookup by key. With stale statistics a join would read every lease.
+    SELECT s.state, s.granted_at, s.blocked, s.waits FROM tablelock.leases s WHERE s.id = e.lease AND e.entry->'token' IS NOT NULL OFFSET 0
+) l ON true;
 
 -- name: Outbox :many
 -- Outbox returns the numbered operations, and then the others in the order that they will most likely get.

@@ -379,7 +379,10 @@ FROM (
     SELECT w.line, w.lease, w.entry FROM tablelock.entries w WHERE w.line = ANY($1::uuid[])
     UNION ALL
     SELECT n.line, n.lease, n.entry FROM tablelock.entries n WHERE (n.line, n.lease) IN (SELECT unnest($2::uuid[]), unnest($3::text[]))
-) e LEFT JOIN tablelock.leases l ON l.id = e.lease
+) e LEFT JOIN LATERAL (
+    -- OFFSET keeps this a lookup by key. With stale statistics a join would read every lease.
+    SELECT s.state, s.granted_at, s.blocked, s.waits FROM tablelock.leases s WHERE s.id = e.lease AND e.entry->'token' IS NOT NULL OFFSET 0
+) l ON true
 `
 
 type QueueEntriesRow struct {
