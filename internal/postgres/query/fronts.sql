@@ -35,7 +35,7 @@ GROUP BY l.id HAVING now() - l.granted_at > 3 * percentile_cont(0.5) WITHIN GROU
 
 -- name: PageOfHolders :one
 -- PageOfHolders counts the live leases, and picks a page of the holders in a state: first those that may need a person,
--- then those on a busy queue. A workflow's lease is stale when all of its attempts at work are. A page past the last is the last.
+-- then the awaited in their order. A workflow's lease is stale when all of its attempts at work are. A page past the last is the last.
 WITH stalled AS (
     SELECT a.ancestors[cardinality(a.ancestors)] AS id FROM tablelock.leases a WHERE a.state = 'held' AND a.ancestors <> '{}' AND a.is_attempt
     GROUP BY 1 HAVING bool_and(a.life = 'renewal' AND a.heartbeat_at <= now() - a.stale_after)
@@ -43,14 +43,15 @@ WITH stalled AS (
     SELECT l.id, l.number, l.lines[1] AS queue, l.state = 'releasing' AS releasing, l.id IN (SELECT unnest(sqlc.arg(long_held)::text[])) AS long_held,
         l.state = 'held' AND CASE l.life WHEN 'renewal' THEN l.heartbeat_at <= now() - l.stale_after ELSE l.id IN (SELECT stalled.id FROM stalled) END AS stale,
         l.waits->0 IS NOT NULL AS explained,
-        l.id IN (SELECT e.lease FROM tablelock.entries e WHERE e.line = ANY(sqlc.arg(busy)::uuid[]) AND e.waiting_rank IS NULL) AS awaited
+        l.id IN (SELECT unnest(sqlc.arg(awaited)::text[])) AS awaited
     FROM tablelock.leases l WHERE l.state IN ('held', 'releasing') AND NOT l.is_attempt
 ), matching AS (
     SELECT * FROM holders h WHERE CASE sqlc.arg(state)::text WHEN '' THEN true WHEN 'stale' THEN h.stale WHEN 'releasing' THEN h.releasing WHEN 'long-held' THEN h.long_held END
 )
 SELECT count(*)::int AS holders, count(*) FILTER (WHERE holders.stale)::int AS stale, count(*) FILTER (WHERE holders.releasing)::int AS releasing,
     (SELECT count(*) FROM matching)::int AS matching,
-    ARRAY(SELECT m.id FROM matching m ORDER BY NOT m.stale, NOT (m.long_held OR m.explained), NOT m.awaited, m.queue COLLATE "C", m.number
+    ARRAY(SELECT m.id FROM matching m ORDER BY NOT m.stale, NOT (m.long_held OR m.explained),
+            CASE WHEN m.awaited AND NOT (m.stale OR m.long_held OR m.explained) THEN array_position(sqlc.arg(awaited)::text[], m.id) END, m.queue COLLATE "C", m.number
         OFFSET greatest(0, least(sqlc.arg(page)::int - 1, ((SELECT count(*) FROM matching) - 1) / sqlc.arg(size)::int)) * sqlc.arg(size)::int LIMIT sqlc.arg(size)::int)::text[] AS page,
     ARRAY(SELECT g.id FROM tablelock.leases g WHERE g.state = 'granted' AND NOT g.is_attempt)::text[] AS granted,
     ((SELECT coalesce(sum(s.waiters), 0) FROM tablelock.shapes s) + (
