@@ -92,6 +92,14 @@ linters:
         cli:
           files: [*lease, *lease-remote, *model, *rest, *temporal-contract, *config, *task, *reach, *workflows, *postgres, *clickhouse, *lease-backend, *lease-release, *lease-holder, *lease-admin, *lease-recovery, *temporal, *auth, *joblog, *schemachange, *load, *worker, *activities, *changes, *tablelocktest, *service, *proxy, *api, *server-public, *server, *doctor, *dev, &cli "${base-path}/internal/cli/**", "!$test"]
           deny: [{ pkg: github.com/tablelock/tablelock/test }]
+        waits-needs-only-postgres:
+          files: ["${base-path}/internal/lease/waits/**", "!$test"]
+          list-mode: strict
+          allow: [$gostd, github.com/tablelock/tablelock/lockengine, github.com/tablelock/tablelock/internal/lease$, github.com/tablelock/tablelock/internal/model, github.com/tablelock/tablelock/internal/postgres$]
+        scan-needs-only-clickhouse:
+          files: ["${base-path}/internal/scan/**", "!$test"]
+          list-mode: strict
+          allow: [$gostd, github.com/tablelock/tablelock/lockengine, github.com/tablelock/tablelock/internal/clickhouse]
         postgres-knows-no-clickhouse:
           files: [*postgres]
           deny: [{ pkg: github.com/tablelock/tablelock/internal/clickhouse }]

@@ -37,11 +37,11 @@ func TestAWaitIsDrawnOnceOnTheTableInItsWay(t *testing.T) {
 	}}
 	drawn := func(ch chart) (lanes []string) {
 		for _, ln := range ch.lanes {
-			text := fmt.Sprintf("%s: %d holds", ln.line, len(ln.holds))
+			texts := []string{fmt.Sprintf("%s: %d holds", ln.line, len(ln.holds))}
 			for _, w := range ln.waits {
-				text += fmt.Sprintf(", %s %v", w.lease.Job, w.length())
+				texts = append(texts, fmt.Sprint(w.lease.Job, " ", w.length()))
 			}
-			lanes = append(lanes, text)
+			lanes = append(lanes, strings.Join(texts, ", "))
 		}
 		return lanes
 	}

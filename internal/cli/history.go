@@ -111,7 +111,7 @@ func historyRow(r history.Record, table string) []string {
 	}
 	if len(r.Blockers) > 0 {
 		b := r.Blockers[0]
-		if waitedFor = fmt.Sprintf("%s on %s, %s", blockerName(b), b.Target, span(b.Seconds)); len(r.Blockers) > 1 {
+		if waitedFor = fmt.Sprintf("%s on %s, %s", blockerName(b), b.Describe(), span(b.Seconds)); len(r.Blockers) > 1 {
 			waitedFor += fmt.Sprintf(" +%d", len(r.Blockers)-1)
 		}
 	}
@@ -158,7 +158,7 @@ func printBlockers(w io.Writer, blockers []history.Blocker) {
 	}
 	fmt.Fprintln(w)
 	printTable(w, "WAITED FOR\tON\tTIME\tJOB ID", blockers, func(b history.Blocker) []string {
-		return []string{blockerName(b), b.Target.String(), span(b.Seconds), cmp.Or(b.Holder, b.Behind, new(history.Requester)).JobID}
+		return []string{blockerName(b), b.Describe(), span(b.Seconds), cmp.Or(b.Holder, b.Behind, new(history.Requester)).JobID}
 	})
 }
 
@@ -177,11 +177,11 @@ func (a *app) showCosts(ctx context.Context, c *rest.Client, f historyFlags, fro
 			return
 		}
 		printTable(w, "TABLE\tWAITS\tWAITING", costs.Tables, func(t history.TableCost) []string {
-			return []string{t.Target.String(), strconv.Itoa(t.Waits), span(t.Seconds)}
+			return []string{t.Describe(), strconv.Itoa(t.Waits), span(t.Seconds)}
 		})
 		fmt.Fprintln(w)
 		printTable(w, "STEP\tWAITS\tWAITING\tWORST ON\tWORST JOB", costs.Steps, func(s history.StepCost) []string {
-			return []string{s.Name, strconv.Itoa(s.Waits), span(s.Seconds), s.Target.String(), s.JobID}
+			return []string{s.Name, strconv.Itoa(s.Waits), span(s.Seconds), s.Describe(), s.JobID}
 		})
 		if costs.LeftOutSeconds > 0 {
 			sayf(w, "The period has too many requests to count them all. None that was left out lasted over %s.", rest.Duration(costs.LeftOutSeconds).Round(time.Millisecond))

@@ -121,7 +121,7 @@ func (t *table) checkClients(own *deletion, s *querylog.Statement) *Collision {
 	if earlier == nil || earlier.unsure || own.reported {
 		return nil
 	}
-	spans := earlier.insert != nil && earlier.insert.EndsAfter(own.End)
+	spans := earlier.insert != nil && (earlier.insert.EndsAfter(own.End) || earlier.insert.End.After(s.End))
 	if earlier.Client == s.Client {
 		// A client that was killed leaves its INSERT … SELECT running, and its next attempt starts again from the deletion.
 		if !spans || earlier.insert.Select == "" {

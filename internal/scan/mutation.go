@@ -44,9 +44,10 @@ func (e *mutationEnds) find(ctx context.Context, s *querylog.Statement, table lo
 			return end, err
 		}
 	}
+	first, last := s.Seconds()
 	// A mutation has no query id. Of those created in the same second, the first ends first.
 	for _, m := range e.listed[table] {
-		if m.Node == node && s.Start.Unix() <= m.Created && m.Created <= s.End.Unix() {
+		if m.Node == node && first <= m.Created && m.Created <= last {
 			if end.unfinished = !m.Done; m.Done {
 				end.parts, err = e.log.Mutated(ctx, m)
 			}

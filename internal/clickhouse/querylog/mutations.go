@@ -94,13 +94,14 @@ func (l *Log) Cloned(ctx context.Context, s *Statement) ([]Parts, error) {
 		where, sinceSQL(s.Start), untilSQL(s.End), clickhouse.Quote(s.ID))); err != nil || len(parts) > 0 {
 		return parts, err
 	}
+	first, last := s.Seconds()
 	// A part names no statement. Of those that appeared in the same seconds, an insert's is known by its number of rows.
 	return l.listed(ctx, fmt.Sprintf(`
 		SELECT partition_id, rows AS part_rows, modification_time AS written FROM %s
 		WHERE %s AND active AND min_block_number = max_block_number AND data_version = min_block_number AND toUInt32(modification_time) BETWEEN %d AND %d
 			AND rows GLOBAL NOT IN (SELECT written_rows FROM %s WHERE %s AND %s AND query_kind = 'Insert' AND %s)`,
-		l.everywhere("system.parts"), where, s.Start.Unix(), s.End.Unix(),
-		l.everywhere("system.query_log"), sinceSQL(s.End), untilSQL(s.End.Add(5*time.Second)), writesToSQL(s.Written[0])))
+		l.everywhere("system.parts"), where, first, last,
+		l.everywhere("system.query_log"), sinceSQL(time.Unix(first, 0)), untilSQL(s.End.Add(5*time.Second)), writesToSQL(s.Written[0])))
 }
 
 func writesToSQL(table lockengine.Table) string {

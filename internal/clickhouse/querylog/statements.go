@@ -42,6 +42,11 @@ func (s *Statement) EndsAfter(t time.Time) bool {
 	return s.Start.After(t) || s.End.Sub(t) > 50*time.Millisecond
 }
 
+// Seconds returns the first and last second with which ClickHouse may have dated what it did. That clock can be a tick behind.
+func (s *Statement) Seconds() (first, last int64) {
+	return s.Start.Add(-10 * time.Millisecond).Unix(), s.End.Unix()
+}
+
 // Filter picks statements.
 type Filter struct {
 	Since time.Time

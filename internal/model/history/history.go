@@ -25,8 +25,8 @@ func TargetOf(queue lockengine.QueueKey) Target {
 	return Target{Table: queue.Table(), Scratch: queue.Scratch()}
 }
 
-// String names it.
-func (t Target) String() string {
+// Describe names it. It is not String, which the types that embed a Target would inherit.
+func (t Target) Describe() string {
 	return lockengine.Resource{Table: t.Table, Scratch: t.Scratch}.String()
 }
 
