@@ -50,6 +50,10 @@ func TestEveryKeyIsRead(t *testing.T) {
 			},
 		},
 		ClickHouse: config.ClickHouse{Fence: "client", Cluster: "main", Writers: []string{"https://etl:secret@clickhouse.example.com"}},
+		Proxy: config.Proxy{
+			HTTP: ":8124", Native: "127.0.0.1:9001", TLS: config.TLS{CertFile: dir + "/tls/proxy.pem", KeyFile: "/etc/tls/proxy.key"},
+			ClickHouseNative: "clickhouse:9440", Tables: []string{"dwh.*"}, MaxWait: 30 * time.Second, MaxConnections: 100, MaxWaiting: 50,
+		},
 		Timing: config.Timing{
 			Heartbeat: time.Second, StaleAfter: 2 * time.Second, TakeoverAfter: 3 * time.Second, ChangeWait: 500 * time.Millisecond,
 			OfferTTL: 90 * time.Minute, AbortWait: 6 * time.Second, LongWait: 7 * time.Minute, LongHeld: 24 * time.Hour,
@@ -120,6 +124,11 @@ func TestFaultsNameTheirLine(t *testing.T) {
 		"timing: 5":                                `:1: timing: expected 'key: value' pairs`,
 		"just text":                                `:1: expected 'key: value' pairs`,
 		"listen: [a]":                              `:1: listen: expected a single value`,
+		"proxy: {native: 9001}":                    `:1: proxy.native: "9001" is not a host and port, such as :9001`,
+		"proxy: {max_waiting: many}":               `:1: proxy.max_waiting: "many" is not a whole number`,
+		"proxy: {max_connections: 0}":              `:1: proxy.max_connections: must be at least 1`,
+		"proxy: {max_wait: 0s}":                    `:1: proxy.max_wait: must be longer than zero`,
+		"proxy: {tls: {key_file: a}}":              `:1: proxy.tls: set both cert_file and key_file`,
 		"listen: 8080":                             `:1: listen: "8080" is not a host and port`,
 		"listen: ${NOT_SET_ANYWHERE}":              `:1: listen: the environment variable NOT_SET_ANYWHERE is not set`,
 		"listen: ${A:-b}":                          `:1: listen: '${' must start a variable`,
