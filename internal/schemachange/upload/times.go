@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"math"
 	"time"
-	_ "time/tzdata" // A column may name any zone, and the machine may have none.
+	_ "time/tzdata"
 )
 
 // years is the range of a type, which newer servers have widened.
