@@ -13,7 +13,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tablelock/tablelock/internal/model/change"
 	"github.com/tablelock/tablelock/test/kit/testcluster"
 	"github.com/tablelock/tablelock/test/kit/teststack"
 )
