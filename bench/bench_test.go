@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tablelock/tablelock/test/kit/testcluster"
+	"github.com/tablelock/tablelock/test/kit/teststack"
 )
 
 func TestMain(m *testing.M) {
@@ -20,6 +21,7 @@ func TestMain(m *testing.M) {
 
 // The figures are not judged here, except for those that are not about time.
 func TestEveryMeasureRuns(t *testing.T) {
+	teststack.Long(t)
 	r, err := run(t.Context(), quick, "", "")
 	require.NoError(t, err)
 	targets := 32

@@ -40,7 +40,11 @@ func holdBrowser(t testing.TB) {
 	browser.Lock()
 	defer browser.Unlock()
 	if browser.users == 0 {
-		path, err := exec.LookPath("chromium")
+		// The shell has no window to draw, and so needs far less processor time.
+		path, err := exec.LookPath("chromium-headless-shell")
+		if err != nil {
+			path, err = exec.LookPath("chromium")
+		}
 		require.NoError(t, err, "the page's tests need chromium on PATH")
 		// Without UserDataDir, chromedp makes an empty folder and removes it afterwards.
 		options := []chromedp.ExecAllocatorOption{chromedp.ExecPath(path), chromedp.WSURLReadTimeout(teststack.Timeout), chromedp.Flag("no-sandbox", os.Geteuid() == 0)}

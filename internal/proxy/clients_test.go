@@ -28,8 +28,8 @@ import (
 	"github.com/tablelock/tablelock/test/kit/teststack"
 )
 
-// incidental are the addresses and ids that differ between any two runs.
-var incidental = regexp.MustCompile(`127\.0\.0\.1:\d+|conn_id=\d+|\(\w{8}(-\w{4}){3}-\w{12}\)`)
+// incidental are the addresses and ids that differ between any two runs, and hints at other tests' tables.
+var incidental = regexp.MustCompile(`127\.0\.0\.1:\d+|conn_id=\d+|\(\w{8}(-\w{4}){3}-\w{12}\)| Maybe you meant \w+\.\w+\?\.`)
 
 // Each client does the same work directly and through the proxy, and writes down all that it sees.
 func TestClientsGetTheSameAnswersAsDirectly(t *testing.T) {

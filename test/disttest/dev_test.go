@@ -141,6 +141,7 @@ func openDir(t *testing.T, mode os.FileMode) string {
 }
 
 func TestDevInstallsIntoAnEmptyCacheAndRunsSideBySide(t *testing.T) {
+	teststack.Long(t)
 	cache := openDir(t, 0o755)
 	vars := []string{devstack.CacheVar + "=" + cache, devstack.PinnedVar + "=1"}
 	dirA, dirB := t.TempDir(), t.TempDir()

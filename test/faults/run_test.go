@@ -63,12 +63,14 @@ func TestNothingIsLostThroughEveryKindOfFault(t *testing.T) {
 }
 
 func TestNothingIsLostWhileReplicasLagAndDie(t *testing.T) {
+	teststack.Long(t)
 	t.Parallel()
 	report := runGuarded(t, teststack.NewClusterToBreak(t), Plan{Scenario: ReplicasOnly, Seed: 1, Grants: 40, Faults: 4})
 	assert.Len(t, report.Faults, len(replicaFaults))
 }
 
 func TestASetSurvivesPausesLongerThanItsLeases(t *testing.T) {
+	teststack.Long(t)
 	t.Parallel()
 	runGuarded(t, teststack.New(t), Plan{Scenario: Jepsen, Seed: 1, Grants: 8, Faults: 3})
 }

@@ -18,6 +18,7 @@ func assertEveryStreamWrote(t *testing.T, report *Report) {
 }
 
 func TestStreamsLoseNoRowThroughEveryKindOfFault(t *testing.T) {
+	teststack.Long(t)
 	t.Parallel()
 	report := runGuarded(t, teststack.Private(t, devstack.Options{}), Plan{Scenario: Proxy, Seed: 1, Grants: 15, Faults: 15})
 	assert.Len(t, report.Faults, len(proxyFaults)+len(serviceFaults)+1)

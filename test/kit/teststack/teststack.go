@@ -22,6 +22,14 @@ import (
 // StackVar is the variable that holds the path of a shared stack's description.
 const StackVar = "TABLELOCK_TEST_STACK"
 
+// Long skips a test unless TABLELOCK_TEST_LONG is set. It is for a costly test whose subject others also cover.
+func Long(t testing.TB) {
+	t.Helper()
+	if os.Getenv("TABLELOCK_TEST_LONG") == "" {
+		t.Skip("a long test: set TABLELOCK_TEST_LONG=1 to run it")
+	}
+}
+
 // Timeout bounds every wait in this package. It is long because a loaded machine is slow.
 const Timeout = 90 * time.Second
 
