@@ -38,7 +38,7 @@ type holding func(copyTable string, work func(context.Context, execute) error) e
 
 func (r *run) keepRebuilding(d dice, name string, hold holding) error {
 	copyTable := "copy_" + rand.Text()[:8]
-	for !r.enough.Load() && task.Sleep(r.ctx, d.between(500, 2000)) {
+	for !r.enough.Load() && task.Sleep(r.ctx, d.between(500, 5000)) {
 		r.countResult(name, hold(copyTable, func(ctx context.Context, exec execute) error {
 			r.journal.grant(rand.Text())
 			return r.rebuild(ctx, d, name, copyTable, exec)

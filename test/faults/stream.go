@@ -125,11 +125,11 @@ func (r *run) stream(proxy int, protocol clickhouse.Protocol) (err error) {
 	}
 	defer db.Close()
 	name := fmt.Sprintf("%s stream %d", protocol, proxy+1)
-	for wait := time.Duration(0); !r.enough.Load() && task.Sleep(r.ctx, wait); {
+	for wait, took := time.Duration(0), time.Duration(0); !r.enough.Load() && task.Sleep(r.ctx, wait); {
 		began := time.Now()
 		r.countResult(name, r.ledger.send(name, func(id uint64) error { return insertBatch(r.ctx, db, id) }))
-		// Backing off when inserts are slow lets replication keep up on a loaded machine.
-		wait = min(max(8*time.Since(began), 50*time.Millisecond), time.Second)
+		// Two slow inserts in a row mean a loaded machine, on which replication must get time to keep up.
+		wait, took = min(max(5*min(took, time.Since(began)), 50*time.Millisecond), time.Second), time.Since(began)
 	}
 	return nil
 }

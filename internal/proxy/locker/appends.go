@@ -107,7 +107,10 @@ func (l *Locker) checkAppends(ctx context.Context, a *appendLease) {
 		inserts := a.inserts
 		a.inserts = make(map[string]int)
 		l.mu.Unlock()
-		label := describeInserts(inserts, time.Since(since))
+		label := a.Label // An idle lease has no rate, and goes into the history as it began.
+		if len(inserts) > 0 {
+			label = describeInserts(inserts, time.Since(since))
+		}
 		since = time.Now()
 
 		check, cancel := context.WithTimeout(ctx, l.holder.Timing().Heartbeat)
@@ -127,9 +130,6 @@ func sameTables(a, b []lockengine.Resource) bool {
 }
 
 func describeInserts(byUser map[string]int, during time.Duration) string {
-	if len(byUser) == 0 {
-		return "no new inserts"
-	}
 	total := 0
 	for _, n := range byUser {
 		total += n
