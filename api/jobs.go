@@ -21,7 +21,7 @@ func (h *handlers) StartJob(ctx context.Context, r rest.StartJobRequestObject) (
 func (h *handlers) ListJobs(ctx context.Context, r rest.ListJobsRequestObject) (rest.ListJobsResponseObject, error) {
 	page, err := h.service.Jobs.List(ctx, caller(ctx), joblog.Filter{
 		Table: value(r.Params.Table), Load: value(r.Params.Load), Status: value(r.Params.Status),
-		Mine: value(r.Params.Mine), Limit: value(r.Params.Limit), Cursor: value(r.Params.Cursor),
+		Mine: value(r.Params.Mine), Limit: value(r.Params.Limit), Cursor: value(r.Params.Cursor), Blockers: true,
 	})
 	return rest.ListJobs200JSONResponse{Jobs: orEmpty(page.Jobs), NextCursor: page.Next}, err
 }

@@ -73,6 +73,13 @@ func grouped[N int | int64 | uint64](n N) string {
 	return message.NewPrinter(language.English).Sprint(n)
 }
 
+func counted[N int | int64 | uint64](n N, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return grouped(n) + " " + noun
+}
+
 // scanProgress rewrites one line on a terminal. Elsewhere it writes a line for each tenth.
 func scanProgress(w io.Writer) func(done, total int64) {
 	file, isFile := w.(*os.File)
@@ -94,7 +101,7 @@ func scanProgress(w io.Writer) func(done, total int64) {
 func printScan(w io.Writer, r *scan.Report) {
 	var rows uint64
 	for _, c := range r.Collisions {
-		atRisk := grouped(c.Rows) + " rows at risk"
+		atRisk := counted(c.Rows, "row") + " at risk"
 		if rows += c.Rows; c.Rows == 0 {
 			atRisk = "an unknown number of rows at risk"
 		}
@@ -119,14 +126,12 @@ func printScan(w io.Writer, r *scan.Report) {
 	for _, gap := range r.Gaps {
 		sayf(w, "Not checked: %s.", strings.TrimSuffix(gap, "."))
 	}
-	among := fmt.Sprintf("among %s writes since %s", grouped(r.Statements), clock(r.Since))
+	among := fmt.Sprintf("among %s since %s", counted(r.Statements, "write"), clock(r.Since))
 	switch n := len(r.Collisions); {
 	case r.LeftOut > 0:
 		sayf(w, "%s collisions %s. These are the latest %s.", grouped(n+r.LeftOut), among, grouped(n))
-	case n == 1:
-		sayf(w, "1 collision %s.", among)
-	case n > 1:
-		sayf(w, "%s collisions %s, with %s rows at risk.", grouped(n), among, grouped(rows))
+	case n > 0:
+		sayf(w, "%s %s, with %s at risk.", counted(n, "collision"), among, counted(rows, "row"))
 	case len(r.Gaps) > 0:
 		sayf(w, "No collision was seen %s, but that does not mean that there was none.", among)
 	default:

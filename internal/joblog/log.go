@@ -138,10 +138,10 @@ func (s *Log) Wait(ctx context.Context, p access.Principal, id string) (job.Job,
 }
 
 // List returns the jobs that the person may see. With a narrow filter a page may
-// be short, or even empty, and still have a Next. Those that have ended say whom they waited for.
+// be short, or even empty, and still have a Next.
 func (s *Log) List(ctx context.Context, p access.Principal, f Filter) (Page, error) {
 	entries, next, err := s.list(ctx, p, f)
-	if err == nil {
+	if err == nil && f.Blockers {
 		err = s.addBlockers(ctx, p, slices.DeleteFunc(slices.Clone(entries), func(e *entry) bool { return !e.Status.Ended() })...)
 	}
 	if err != nil {
@@ -244,6 +244,8 @@ type Filter struct {
 	Status job.Status
 	// Mine leaves out other people's, for someone who may see them.
 	Mine bool
+	// Blockers has the jobs that have ended say whom they waited for, which costs a query for each.
+	Blockers bool
 	// Limit is at most 1,000.
 	Limit int
 	// Cursor is the Next of the page before.

@@ -43,6 +43,9 @@ func Run(ctx context.Context, account *clickhouse.Account, opts Options) (*Repor
 	if d.stores, err = log.Stores(ctx); err != nil {
 		return nil, unreadable(account, err)
 	}
+	if len(log.Nodes) > 1 && !log.SeesAllTables(ctx) {
+		report.gapf("without SHOW TABLES ON *.*, statements on different replicas are compared only for the tables that the user may see")
+	}
 	d.mutations = &mutationEnds{log: log, since: report.Since}
 	if opts.Progress == nil {
 		opts.Progress = func(_, _ int64) {}
@@ -59,7 +62,7 @@ func Run(ctx context.Context, account *clickhouse.Account, opts Options) (*Repor
 		report.gapf("the query log has no statement that changed a table in this period; try a longer --since, and check that log_queries is on")
 	}
 	if d.undecided > 0 {
-		report.gapf("ClickHouse cannot say whether %d mutations had ended when their table was copied; that needs system.mutations and system.part_log, and the rights to read them", d.undecided)
+		report.gapf("ClickHouse cannot say whether a mutation had ended when its table was copied (cases: %d); that needs system.part_log, system.mutations and the rights to read them", d.undecided)
 	}
 	return report, nil
 }
@@ -75,11 +78,11 @@ func open(ctx context.Context, account *clickhouse.Account, opts Options, report
 	}
 	cluster, err := querylog.LargestCluster(ctx, account)
 	if err != nil {
-		report.gapf("only one node was read, because system.clusters cannot be: %s; use --one-node if there is no other", brief(err))
+		report.gapf("other nodes, if there are any (if not, use --one-node), since system.clusters cannot be read: %s", brief(err))
 	}
 	log, now, err := querylog.Open(ctx, account, cluster)
 	if err != nil && cluster != "" {
-		report.gapf("only one node was read, because the cluster %s cannot be: %s", cluster, brief(err))
+		report.gapf("the other nodes of the cluster %s, which cannot be read: %s", cluster, brief(err))
 		return querylog.Open(ctx, account, "")
 	}
 	return log, now, err

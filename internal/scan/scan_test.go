@@ -158,6 +158,7 @@ func TestEachKindIsFoundAcrossReplicas(t *testing.T) {
 		a.run(sql)
 		b.run(sql)
 	}
+	a.run("DROP TABLE own ON CLUSTER replicas")
 	b.run("SYSTEM FLUSH LOGS")
 	report := a.scan(Options{})
 	assert.Equal(t, collided, found(report))

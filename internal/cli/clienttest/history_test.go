@@ -1,13 +1,16 @@
 package clienttest
 
 import (
+	"net/http"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tablelock/tablelock/internal/config"
 	"github.com/tablelock/tablelock/internal/model/history"
 	"github.com/tablelock/tablelock/internal/model/job"
 	"github.com/tablelock/tablelock/internal/rest"
@@ -75,4 +78,25 @@ func TestHistoryAndJobsSayWhoWaitedForWhom(t *testing.T) {
 	assert.Equal(t, lockengine.ClassChange, last.Requests[0].Class)
 	assert.Equal(t, "export", use[rest.WaitCosts](viewer, "list_wait_costs", `{"table": "orders"}`).Steps[0].Name)
 	assert.Equal(t, lockengine.Invalid, viewer.refusal("list_history", `{"from": "2021-01-01T00:00:00Z", "to": "2020-01-01T00:00:00Z"}`).Code)
+}
+
+func TestHistoryListsTheProxysSessions(t *testing.T) {
+	f := setUp(t, func(c *config.Config) { c.Proxy.HTTP = "127.0.0.1:0" })
+	address := parseURL(t, f.Env.ClickHouseURL)
+	address.Host, address.Path, address.RawQuery = f.Proxy.HTTP, "/", "session_id=s&database="+f.Env.Database
+	send := func(sql string) {
+		resp, err := http.Post(address.String(), "text/plain", strings.NewReader(sql))
+		require.NoError(t, err)
+		require.NoError(t, resp.Body.Close())
+		require.Equal(t, http.StatusOK, resp.StatusCode, sql)
+	}
+	send("LOCK TABLE customers")
+	load := asJSON[rest.Job](f.shell, 0, "job", "start", "crm")
+	teststack.Eventually(t, "the load has a blocker", func() bool {
+		return slices.ContainsFunc(asJSON[rest.Job](f.shell, 0, "job", "show", load.ID).Blockers, func(b history.Blocker) bool { return b.Holder != nil && b.Seconds > 1 })
+	})
+	send("UNLOCK TABLES")
+	f.run(0, "job", "show", load.ID, "--wait")
+	send("INSERT INTO customers (id) VALUES (1)")
+	assert.Regexp(t, `inserts by .* \(proxy\) .*\n.* crm .* sql-.* / LOCK TABLE from .*\n.* sql-.* / LOCK TABLE from .* \(proxy\) .* succeeded`, f.run(0, "history", "--table", "customers"))
 }

@@ -1,5 +1,5 @@
 // Package querylog reads what was written to tables from ClickHouse's system.query_log,
-// on one node or on every replica of a cluster. It only ever sends SELECT.
+// on one node or on every replica of a cluster. It changes nothing.
 package querylog
 
 import (
