@@ -105,7 +105,7 @@ func (s server) awaitMutation() {
 
 func TestEverySortOfChangeIsAppliedToAFreeTable(t *testing.T) {
 	s := start(t, nil)
-	for _, sql := range []string{
+	statements := []string{
 		increment,
 		"ALTER TABLE t ADD COLUMN note String DEFAULT 'a;b?', ADD INDEX i v TYPE minmax",
 		"ALTER TABLE t COMMENT COLUMN note 'x'",
@@ -125,14 +125,15 @@ func TestEverySortOfChangeIsAppliedToAFreeTable(t *testing.T) {
 		"DROP VIEW m",
 		"EXCHANGE TABLES w AND u",
 		"DROP TABLE u",
-	} {
+	}
+	for _, sql := range statements {
 		assert.Empty(t, s.mustApply(sql).Job)
 	}
 	assert.Equal(t, 7, s.Sum())
 	assert.EqualValues(t, 3, s.Env.Count(t, "SELECT count() FROM w"))
 	jobs, err := s.Server.Service.Jobs.List(t.Context(), s.Admin, joblog.Filter{})
 	require.NoError(t, err)
-	assert.Empty(t, jobs.Jobs)
+	assert.Len(t, jobs.Jobs, len(statements), "the job log lists each change once")
 }
 
 func TestBadInputIsRefusedBeforeAnyLock(t *testing.T) {
