@@ -46,6 +46,15 @@ type Submission struct {
 	TellWait bool `json:"-"`
 }
 
+// OnlineSubmission is a rebuild or a backfill. It is queued at once, without an offer.
+type OnlineSubmission struct {
+	// ID is as in Submission.
+	ID string
+	change.Online
+	// Deadline cancels it if it is still waiting then.
+	Deadline time.Time
+}
+
 // File is a file of statements, for a batch or a migration.
 type File struct {
 	ID string

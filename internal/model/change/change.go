@@ -38,7 +38,12 @@ const (
 	KindUpload    Kind = "upload"
 	KindSource    Kind = "source"
 	KindFunction  Kind = "function"
+	KindRebuild   Kind = "rebuild"
+	KindBackfill  Kind = "backfill"
 )
+
+// IsOnline reports whether a change of this kind copies a table while inserts go on.
+func (k Kind) IsOnline() bool { return k == KindRebuild || k == KindBackfill }
 
 // Change is a change as people see it. It holds no password.
 type Change struct {
@@ -60,8 +65,12 @@ type Change struct {
 	Skipped []Skipped `json:"skipped,omitempty"`
 	// Rows counts what an upload stored.
 	Rows int64 `json:"rows,omitempty"`
-	// Notes say what an upload left out. Only the answer to the upload itself has them.
+	// Notes say what an upload left out, in the answer to the upload itself, or what a rebuild or backfill did.
 	Notes []string `json:"notes,omitempty"`
+	// Warnings were found when it was submitted. They do not stop it.
+	Warnings []string `json:"warnings,omitempty"`
+	// Progress is set once a rebuild or backfill runs.
+	Progress *Progress `json:"progress,omitempty"`
 	// Workflow is the owning workflow of its table, from tablelock.yaml.
 	Workflow string `json:"workflow,omitempty"`
 	// Job is the id of its job, once it has been queued.
@@ -117,6 +126,9 @@ type Preview struct {
 	// Statements and Skipped are set for a migration.
 	Statements []Statement `json:"statements,omitempty"`
 	Skipped    []Skipped   `json:"skipped,omitempty"`
+	Warnings   []string    `json:"warnings,omitempty"`
+	// Plan is set for a rebuild or backfill.
+	Plan *Plan `json:"plan,omitempty"`
 }
 
 // BatchPreview is what a dry run finds for each statement of a batch.
