@@ -73,8 +73,13 @@
 //
 // Nesting escapes the order of rule 2, so waits can form a cycle. [Untangle]
 // finds it. Where the cycle passes through someone who is merely waiting, the
-// nested request moves ahead of them, which is the one exception to rule 1.
+// nested request moves ahead of them, as an exception to rule 1.
 // Where only holders are in the way, the cycle's newest nested request fails.
+//
+// # Rebuilds
+//
+// [Rebuild] takes table X, but goes beside reads and appends. It can last for
+// hours, so reads and its own nested requests pass those who wait for it.
 //
 // # Appends
 //

@@ -76,6 +76,19 @@ type Entry struct {
 
 func (e *Entry) descendsFrom(lease string) bool { return slices.Contains(e.Ancestors, lease) }
 
+func (e *Entry) onlyReads() bool {
+	return !slices.ContainsFunc(e.Parts, func(p Part) bool { return !p.isRead() && !p.Append })
+}
+
+func (e *Entry) letsReadsIn() bool {
+	return slices.ContainsFunc(e.Parts, func(p Part) bool { return p.BesideReads })
+}
+
+func (e *Entry) waitsFor(holder *Entry) bool {
+	_, clashes := e.clash(holder, nil)
+	return clashes && !e.descendsFrom(holder.Lease)
+}
+
 // clash returns the part over which e and other conflict, as a person would
 // name it, leaving out those of e's parts for which exempt is true.
 func (e *Entry) clash(other *Entry, exempt func(Part) bool) (Part, bool) {
@@ -102,7 +115,9 @@ func (e *Entry) size() int {
 		n += perAncestor + textSize(a)
 	}
 	for _, p := range e.Parts {
-		n += perPart + textSize(p.Source)
+		if n += perPart + textSize(p.Source); p.BesideReads {
+			n += len(`"beside_reads":true,`)
+		}
 	}
 	return n
 }

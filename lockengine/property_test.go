@@ -26,9 +26,14 @@ func TestMain(m *testing.M) {
 // without the engine's own rule. "shape" is the table itself.
 func cells(p Part) map[string]Mode {
 	touched := map[string]Mode{"shape": Shared}
+	if p.Mode == Exclusive || p.Source == "" && !p.AllParts {
+		touched["all but reading"] = Shared
+	}
 	switch {
 	case p.Append:
 		return nil // The gate keeps it from a whole table's holder, and has tests of its own.
+	case p.BesideReads:
+		touched["all but reading"] = Exclusive
 	case p.Source != "":
 		touched[fmt.Sprint(p.Source, p.History)] = p.Mode
 	case p.AllParts:
@@ -104,6 +109,9 @@ func checked(t require.TestingT) *world {
 			for _, earlier := range waitersBefore {
 				if earlier.Lease == e.Entry.Lease || op.Move != nil || len(e.Entry.Ancestors) > 0 {
 					break
+				}
+				if slices.ContainsFunc(l.Holders, func(h *Entry) bool { return h.letsReadsIn() && collide(h, earlier) && !collide(h, &e.Entry) }) {
+					continue // A read passes those who wait for a rebuild.
 				}
 				require.False(t, slices.Contains(l.Waiters, earlier) && collide(earlier, &e.Entry), "%s overtook %s", e.Entry.Lease, earlier.Lease)
 			}

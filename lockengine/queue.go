@@ -189,10 +189,10 @@ func (l *Queue) move(m Move) []Event {
 // grantWaiters grants, in order, each waiter that may have been freed and was.
 func (l *Queue) grantWaiters(mayBeFree func(*Entry) bool) []Event {
 	var events []Event
-	still := l.Waiters[:0]
+	still, readsMayPass := l.Waiters[:0], false
 	for _, w := range l.Waiters {
-		if mayBeFree(w) && !l.blocked(w, still) {
-			events = append(events, l.grant(w))
+		if (readsMayPass || mayBeFree(w)) && !l.blocked(w, still) {
+			events, readsMayPass = append(events, l.grant(w)), readsMayPass || w.letsReadsIn()
 		} else {
 			still = append(still, w)
 		}
@@ -212,8 +212,11 @@ func (l *Queue) grant(e *Entry) Event {
 // those of the waiters ahead, that it may not go beside.
 func (l *Queue) blockers(e *Entry, ahead []*Entry) iter.Seq2[*Entry, Part] {
 	return func(yield func(*Entry, Part) bool) {
-		var ancestors []*Entry
+		var ancestors, rebuilds []*Entry
 		for _, h := range l.Holders {
+			if h.letsReadsIn() && (e.onlyReads() || e.descendsFrom(h.Lease)) {
+				rebuilds = append(rebuilds, h)
+			}
 			if e.descendsFrom(h.Lease) {
 				ancestors = append(ancestors, h)
 			} else if part, ok := e.clash(h, nil); ok && !yield(h, part) {
@@ -221,6 +224,9 @@ func (l *Queue) blockers(e *Entry, ahead []*Entry) iter.Seq2[*Entry, Part] {
 			}
 		}
 		for _, w := range ahead {
+			if slices.ContainsFunc(rebuilds, w.waitsFor) {
+				continue
+			}
 			part, ok := e.clash(w, func(p Part) bool {
 				return slices.ContainsFunc(ancestors, func(a *Entry) bool {
 					return anyCovers(a.Parts, p) && !w.descendsFrom(a.Lease)

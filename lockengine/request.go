@@ -23,6 +23,7 @@ const (
 	KindOptimize     Kind = "optimize"
 	KindRead         Kind = "read"
 	KindAppend       Kind = "append"
+	KindRebuild      Kind = "rebuild"
 	// KindWrite is KindFact, or KindDimension with a source.
 	KindWrite Kind = "write"
 )
@@ -31,7 +32,7 @@ const (
 func Kinds() []Kind {
 	return []Kind{
 		KindDimension, KindPeriodicFact, KindFact, KindLakeSync, KindWriteback, KindHistory,
-		KindTest, KindSchemaChange, KindMetadata, KindOptimize, KindRead, KindAppend, KindWrite,
+		KindTest, KindSchemaChange, KindMetadata, KindOptimize, KindRead, KindAppend, KindRebuild, KindWrite,
 	}
 }
 
@@ -79,6 +80,8 @@ type Request struct {
 	// BesideAppends lets appends go on while it holds whole tables. It is for work that only
 	// mutates the rows already there.
 	BesideAppends bool `json:"beside_appends,omitempty"`
+	// BesideReads lets reads go on while it holds whole tables. It is for work that readers cannot see half done.
+	BesideReads bool `json:"beside_reads,omitempty"`
 	// Step names the work for operators. It defaults to the activity or workflow type.
 	Step string `json:"step,omitempty"`
 }
@@ -130,6 +133,9 @@ func Read(tables ...string) Request { return each(KindRead, tables) }
 // table, but not for those who queue for it, nor for readers or the loads of one source.
 func Append(tables ...string) Request { return each(KindAppend, tables) }
 
+// Rebuild is for work that copies tables. It keeps out all but reads and appends.
+func Rebuild(tables ...string) Request { return each(KindRebuild, tables) }
+
 // ReadSource shares one source's rows and history. Other sources load beside it.
 func ReadSource(table, source string) Request {
 	return Request{Locks: []Lock{{Kind: KindRead, Table: table, Source: source}}}
@@ -152,6 +158,7 @@ func (r Request) And(others ...Request) Request {
 			r.NoViews = o.NoViews && (r.NoViews || len(r.Locks) == 0)
 		}
 		r.BesideAppends = (r.BesideAppends || len(r.Locks) == 0) && (o.BesideAppends || len(o.Locks) == 0)
+		r.BesideReads = (r.BesideReads || len(r.Locks) == 0) && (o.BesideReads || len(o.Locks) == 0)
 		r.Locks = slices.Concat(r.Locks, o.Locks)
 		r.NoWait = r.NoWait || o.NoWait
 		r.NoRerun = r.NoRerun || o.NoRerun

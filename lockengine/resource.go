@@ -29,10 +29,13 @@ type Part struct {
 	Append bool `json:"append,omitempty"`
 	// BesideAppends marks a whole table whose holder leaves its gate open.
 	BesideAppends bool `json:"beside_appends,omitempty"`
+	// BesideReads marks a whole table whose holder lets readers in.
+	BesideReads bool `json:"beside_reads,omitempty"`
 }
 
 func (p Part) isTable() bool      { return p.Source == "" && !p.AllParts }
 func (p Part) isWholeTable() bool { return p.isTable() && p.Mode == Exclusive }
+func (p Part) isRead() bool       { return !p.isTable() && p.Mode == Shared }
 func (p Part) same(q Part) bool   { return p.Source == q.Source && p.History == q.History }
 
 // ExcludesAppends reports whether the part's holder closes the table's [Gate].
@@ -41,7 +44,7 @@ func (p Part) ExcludesAppends() bool { return p.isWholeTable() && !p.BesideAppen
 // Conflicts reports whether two requests for these parts of one table must take turns in its queue.
 func (p Part) Conflicts(q Part) bool {
 	switch {
-	case p.Append || q.Append:
+	case p.Append || q.Append, p.BesideReads && q.isRead(), q.BesideReads && p.isRead():
 		return false
 	case p.isWholeTable() || q.isWholeTable():
 		return true
@@ -56,6 +59,8 @@ func (p Part) covers(q Part) bool {
 	switch {
 	case p.Append || q.Append:
 		return q.Append
+	case p.BesideReads && q.Mode == Exclusive && !q.BesideReads:
+		return false
 	case q.ExcludesAppends():
 		return p.ExcludesAppends()
 	case p.isWholeTable(), q.isTable() && q.Mode == Shared:
@@ -152,8 +157,9 @@ func (r Request) Resources(defaultDatabase string) ([]Resource, error) {
 		}
 		all = append(all, resources...)
 	}
-	for i := range all {
-		all[i].BesideAppends = r.BesideAppends && all[i].isWholeTable()
+	for i, resource := range all {
+		all[i].BesideAppends = resource.BesideAppends || r.BesideAppends && resource.isWholeTable()
+		all[i].BesideReads = resource.BesideReads || r.BesideReads && resource.isWholeTable()
 	}
 	return Normalize(all)
 }
@@ -216,6 +222,8 @@ func (l Lock) On(table Table) []Resource {
 	switch l.Kind {
 	case KindAppend:
 		return []Resource{on(Part{Mode: Shared, Append: true})}
+	case KindRebuild:
+		return []Resource{on(Part{Mode: Exclusive, BesideAppends: true, BesideReads: true})}
 	case KindTest:
 		return []Resource{{Scratch: l.Transformation, Part: Part{Mode: Exclusive}, Kind: l.Kind}}
 	case KindDimension, KindPeriodicFact:

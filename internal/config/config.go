@@ -122,6 +122,8 @@ type Changes struct {
 	// Allow lists the table functions, engines and dictionary sources that may
 	// reach files or other hosts.
 	Allow []string `yaml:"allow"`
+	// PieceRows is the most that a rebuild or backfill copies at once.
+	PieceRows int `yaml:"piece_rows"`
 }
 
 // OIDC turns on single sign-on when Issuer is set.
@@ -158,6 +160,7 @@ func Default() Config {
 			LongWait:      10 * time.Minute,
 			LongHeld:      30 * time.Minute,
 		},
+		Changes:         Changes{PieceRows: 4_000_000},
 		Retention:       Retention{History: 90 * day, Audit: 400 * day},
 		DefaultDatabase: "default",
 	}

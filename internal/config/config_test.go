@@ -58,7 +58,7 @@ func TestEveryKeyIsRead(t *testing.T) {
 			Heartbeat: time.Second, StaleAfter: 2 * time.Second, TakeoverAfter: 3 * time.Second, ChangeWait: 500 * time.Millisecond,
 			OfferTTL: 90 * time.Minute, AbortWait: 6 * time.Second, LongWait: 7 * time.Minute, LongHeld: 24 * time.Hour,
 		},
-		Changes:         config.Changes{Allow: []string{"s3"}},
+		Changes:         config.Changes{Allow: []string{"s3"}, PieceRows: 1000},
 		OIDC:            config.OIDC{Issuer: "https://id.example.com", ClientID: "tablelock", ClientSecret: "secret", RedirectURL: "https://locks.example.com/back", AssumeVerified: true},
 		Retention:       config.Retention{History: 30 * 24 * time.Hour, Audit: 48 * time.Hour},
 		DefaultDatabase: "default",

@@ -38,12 +38,6 @@ func (f *file) validateProxy(p Proxy) error {
 		}
 		return f.hostPort(key, address, example)
 	}
-	count := func(key string, n int) error {
-		if n < 1 {
-			return f.errorf(key, "must be at least 1")
-		}
-		return nil
-	}
 	return cmp.Or(
 		optional("proxy.http", p.HTTP, ":8124"),
 		optional("proxy.native", p.Native, ":9001"),
@@ -51,7 +45,7 @@ func (f *file) validateProxy(p Proxy) error {
 		optional("proxy.clickhouse_native", p.ClickHouseNative, "clickhouse:9000"),
 		f.validatePatterns("proxy.tables", p.Tables),
 		f.positive("proxy.max_wait", p.MaxWait),
-		count("proxy.max_connections", p.MaxConnections),
-		count("proxy.max_waiting", p.MaxWaiting),
+		f.count("proxy.max_connections", p.MaxConnections),
+		f.count("proxy.max_waiting", p.MaxWaiting),
 	)
 }

@@ -23,6 +23,7 @@ func (f *file) validate(c Config) error {
 		f.validateProxy(c.Proxy),
 		f.validateTiming(c.Timing),
 		each("changes.allow", c.Changes.Allow, f.required),
+		f.count("changes.piece_rows", c.Changes.PieceRows),
 		f.validateOIDC(c.OIDC),
 		f.positive("retention.history", c.Retention.History),
 		f.positive("retention.audit", c.Retention.Audit),
@@ -48,6 +49,13 @@ func (f *file) required(key, value string) error {
 func (f *file) positive(key string, d time.Duration) error {
 	if d <= 0 {
 		return f.errorf(key, "must be longer than zero")
+	}
+	return nil
+}
+
+func (f *file) count(key string, n int) error {
+	if n < 1 {
+		return f.errorf(key, "must be at least 1")
 	}
 	return nil
 }

@@ -28,8 +28,11 @@ import (
 	"github.com/tablelock/tablelock/test/kit/teststack"
 )
 
-// incidental are the addresses and ids that differ between any two runs, and hints at other tests' tables.
-var incidental = regexp.MustCompile(`127\.0\.0\.1:\d+|conn_id=\d+|\(\w{8}(-\w{4}){3}-\w{12}\)| Maybe you meant \w+\.\w+\?\.`)
+// incidental are the addresses and ids that differ between any two runs.
+var incidental = regexp.MustCompile(`127\.0\.0\.1:\d+|conn_id=\d+|\(\w{8}(-\w{4}){3}-\w{12}\)`)
+
+// hint names another test's table, if one has a like name at that moment.
+var hint = regexp.MustCompile(` Maybe you meant \S+\?\.?`)
 
 // Each client does the same work directly and through the proxy, and writes down all that it sees.
 func TestClientsGetTheSameAnswersAsDirectly(t *testing.T) {
@@ -56,7 +59,7 @@ func TestClientsGetTheSameAnswersAsDirectly(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			transcript := func(r route) string {
-				return incidental.ReplaceAllString(strings.ReplaceAll(client.work(t, r), r.database, "DATABASE"), "…")
+				return incidental.ReplaceAllString(strings.ReplaceAll(hint.ReplaceAllString(client.work(t, r), ""), r.database, "DATABASE"), "…")
 			}
 			direct := transcript(newRoute(t, "", ""))
 			require.Contains(t, direct, client.shows)

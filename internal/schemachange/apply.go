@@ -58,10 +58,17 @@ type workFunc func(ctx context.Context, h *holder.Holding, done *progress) error
 
 // apply is the activity that sends SQL or stores a source.
 func (s *Service) apply(ctx context.Context, id string) error {
-	if r, err := s.get(ctx, id); err == nil && r.handedOver {
+	r, err := s.get(ctx, id)
+	if err != nil && !errors.Is(err, lockengine.NotFound) {
+		return err
+	}
+	if err == nil && (r.handedOver || r.Kind.IsOnline()) {
 		defer plugin.Heartbeat(ctx)()
 		detached, stop := queued.Detach(ctx)
 		defer stop()
+		if r.Kind.IsOnline() {
+			return s.applyOnline(detached, r)
+		}
 		return s.resume(detached, r, activity.GetWorkerStopChannel(ctx))
 	}
 	return s.activity(ctx, id, func(r *record, w change.Work) workFunc {

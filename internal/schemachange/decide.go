@@ -86,7 +86,7 @@ func (s *Service) Decline(ctx context.Context, p access.Principal, id string) (c
 	return s.view(ctx, r)
 }
 
-// Cancel ends a change that has not started.
+// Cancel ends a change that has not started. A rebuild or backfill can be cancelled up to its swap, and ends when it has cleaned up.
 func (s *Service) Cancel(ctx context.Context, p access.Principal, id string) (change.Change, error) {
 	var late error
 	r, err := s.update(ctx, id, func(q *query.Queries, r *record) error {
@@ -94,6 +94,10 @@ func (s *Service) Cancel(ctx context.Context, p access.Principal, id string) (ch
 			return err
 		}
 		switch r.expire(); {
+		case r.stopOnline(lockengine.Errorf(lockengine.Cancelled, "%s cancelled the change", nameOf(p))):
+			return queued.Audit(ctx, q, p, "change_cancel", r.ID, r.Label)
+		case r.Status == change.Running && r.online != nil:
+			late = lockengine.Errorf(lockengine.AlreadyRunning, "the change “%s” has begun its swap, and will end in a moment", r.Label)
 		case r.Status == change.Running:
 			late = lockengine.Errorf(lockengine.AlreadyRunning,
 				"the change “%s” is already running; let it end, or have someone with %s abort it, which may leave it partly applied", r.Label, access.LocksManage)

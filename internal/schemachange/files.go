@@ -110,7 +110,7 @@ func (s *Service) draftMigration(ctx context.Context, f File, script statement.S
 	}
 	plan.Label = statement.Shorten("Migration " + cmp.Or(f.Name, "of "+plan.Writes[0].String()))
 	r, w := fromSQL(change.KindMigration, plan, script.Pieces...)
-	r.Database, r.Skipped, w.Mutates = f.Database, script.Skipped, plan.Mutates
+	r.Database, r.Skipped, r.Warnings, w.Mutates = f.Database, script.Skipped, s.warnOfUnlocked(ctx, plan), plan.Mutates
 	return r, w, nil
 }
 

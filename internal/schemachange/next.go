@@ -19,8 +19,11 @@ import (
 func (s *Service) next(ctx context.Context, in queued.Poll) (step, error) {
 	defer plugin.Heartbeat(ctx)()
 	r, err := s.edit(ctx, in.ID, func(r *record) {
+		r.queueOnline()
 		if r.expire(); in.Stopped && r.Status != change.Running {
 			r.end(change.Cancelled, lockengine.Errorf(lockengine.Cancelled, "the change's job was stopped while it waited, and nothing was changed"))
+		} else if in.Stopped {
+			r.stopOnline(lockengine.Errorf(lockengine.Cancelled, "the change's job was stopped"))
 		}
 	})
 	switch {
@@ -30,7 +33,7 @@ func (s *Service) next(ctx context.Context, in queued.Poll) (step, error) {
 		return step{}, err
 	case r.Status == change.Offered:
 		return step{Pause: r.offerEnds.Sub(r.now)}, nil
-	case r.Status == change.Running && r.handedOver:
+	case r.Status == change.Running && (r.handedOver || r.Kind.IsOnline()):
 		return step{Apply: true}, nil
 	case r.Status == change.Running:
 		return step{}, s.awaitAttempt(ctx, r)

@@ -69,7 +69,7 @@ func (s *Service) preview(ctx context.Context, p access.Principal, r *record) (p
 	}
 	preview = change.Preview{
 		Label: r.Label, Class: r.Class, Tables: r.Tables, Reads: r.Reads, Workflow: r.Workflow,
-		CanQueue: r.Class == change.Queueable && r.Workflow != "", Note: change.DryRunNote,
+		CanQueue: r.Class == change.Queueable && r.Workflow != "", Note: change.DryRunNote, Warnings: r.Warnings,
 	}
 	if preview.Resources, err = s.locks.Resolve(ctx, r.request); err != nil {
 		return change.Preview{}, err

@@ -68,7 +68,11 @@ func (s *Service) List(ctx context.Context, p access.Principal, f Filter) (Page,
 		rows, page.Next = rows[:limit], strconv.FormatInt(rows[limit-1].Number, 10)
 	}
 	for _, row := range rows {
-		c, err := s.view(ctx, recordOf(query.ChangeByIDRow(row)))
+		r, err := recordOf(query.ChangeByIDRow(row))
+		if err != nil {
+			return Page{}, err
+		}
+		c, err := s.view(ctx, r)
 		if err != nil {
 			return Page{}, err
 		}
@@ -83,6 +87,9 @@ func (s *Service) view(ctx context.Context, r *record) (c change.Change, err err
 	c.Job = r.job()
 	for i := range c.Statements {
 		c.Statements[i].Applied = i < r.applied
+	}
+	if state := r.online; state != nil && state.Phase != "" {
+		c.Progress, c.Reason, c.Notes = &state.Progress, state.Reason, state.Notes
 	}
 	switch r.Status {
 	case change.Offered:

@@ -2,6 +2,7 @@ package schemachange
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/tablelock/tablelock/internal/model/event"
 	"github.com/tablelock/tablelock/internal/postgres"
 	"github.com/tablelock/tablelock/internal/postgres/query"
+	"github.com/tablelock/tablelock/internal/schemachange/online"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -28,20 +30,26 @@ type record struct {
 	// handedOver marks a running change that waits for a server to continue it.
 	handedOver bool
 	offerEnds  time.Time
+	// online is set for a rebuild or backfill.
+	online *online.State
 	// now is the database's time when the row was read.
 	now time.Time
 }
 
-func recordOf(c query.ChangeByIDRow) *record {
-	return &record{
+func recordOf(c query.ChangeByIDRow) (*record, error) {
+	r := &record{
 		Change: change.Change{
 			ID: c.ID, Status: c.Status, Kind: c.Kind, Class: c.Class, Label: c.Label, Person: c.Person, Table: c.Tables[0], Tables: c.Tables, Reads: c.Reads,
-			Database: c.Request.Database, Skipped: c.Request.Skipped, Rows: c.RowsWritten, Workflow: c.Workflow, Reason: c.Reason, Error: c.Error,
+			Database: c.Request.Database, Skipped: c.Request.Skipped, Warnings: c.Request.Warnings, Rows: c.RowsWritten, Workflow: c.Workflow, Reason: c.Reason, Error: c.Error,
 			SubmittedAt: c.SubmittedAt, Deadline: postgres.Time(c.Deadline), QueuedAt: postgres.Time(c.QueuedAt), StartedAt: postgres.Time(c.StartedAt), EndedAt: postgres.Time(c.EndedAt),
 		},
 		fingerprint: c.Fingerprint, maintenance: c.Maintenance, needs: c.Needs, request: c.Request.Request, wantsQueue: c.WantsQueue,
 		queueLease: c.Lease, attemptLease: c.Attempt, applied: c.Applied, cleanedUp: c.CleanedUp, handedOver: c.HandedOver, offerEnds: postgres.Time(c.OfferExpiresAt), now: c.Now,
 	}
+	if c.Online == nil {
+		return r, nil
+	}
+	return r, json.Unmarshal(c.Online, &r.online)
 }
 
 func read(ctx context.Context, q *query.Queries, id string) (*record, error) {
@@ -52,9 +60,22 @@ func read(ctx context.Context, q *query.Queries, id string) (*record, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := recordOf(row)
-	r.Statements, err = q.ChangeStatements(ctx, id)
+	r, err := recordOf(row)
+	if err == nil {
+		r.Statements, err = q.ChangeStatements(ctx, id)
+	}
 	return r, err
+}
+
+// onlineColumn is nil for a change that is no rebuild or backfill.
+func (r *record) onlineColumn() ([]byte, error) {
+	if r.online == nil {
+		return nil, nil
+	}
+	if reason := r.online.Reason; reason != nil {
+		reason.Message = postgres.Storable(reason.Message)
+	}
+	return json.Marshal(r.online)
 }
 
 func (a *applier) get(ctx context.Context, id string) (*record, error) {
@@ -72,9 +93,13 @@ func (a *applier) workOf(ctx context.Context, id string) (change.Work, error) {
 
 // insert stores a new change, and reports whether its id was free.
 func insert(ctx context.Context, q *query.Queries, r *record, w change.Work) (bool, error) {
+	state, err := r.onlineColumn()
+	if err != nil {
+		return false, err
+	}
 	added, err := q.InsertChange(ctx, query.InsertChangeParams{
 		ID: r.ID, Fingerprint: r.fingerprint, Kind: r.Kind, Class: r.Class, Label: r.Label, Person: r.Person, Maintenance: r.maintenance,
-		Tables: r.Tables, Reads: append([]string{}, r.Reads...), Needs: r.needs, Request: change.Submitted{Request: r.request, Database: r.Database, Skipped: r.Skipped},
+		Tables: r.Tables, Reads: append([]string{}, r.Reads...), Needs: r.needs, Request: change.Submitted{Request: r.request, Database: r.Database, Skipped: r.Skipped, Warnings: r.Warnings}, Online: state,
 		Workflow: r.Workflow, Statements: append([]change.Statement{}, r.Statements...), Work: w, WantsQueue: r.wantsQueue, Attempt: r.attemptLease, Deadline: postgres.NullTime(r.Deadline),
 	})
 	return len(added) == 1, err
@@ -94,8 +119,12 @@ func (a *applier) update(ctx context.Context, id string, edit func(*query.Querie
 		if err := edit(q, r); err != nil || before.Ended() {
 			return err
 		}
+		state, err := r.onlineColumn()
+		if err != nil {
+			return err
+		}
 		if err := q.SaveChange(ctx, query.SaveChangeParams{
-			ID: r.ID, Status: r.Status, Lease: r.queueLease, Attempt: r.attemptLease, Applied: r.applied, RowsWritten: r.Rows, Reason: r.Reason, Error: r.Error,
+			ID: r.ID, Online: state, Status: r.Status, Lease: r.queueLease, Attempt: r.attemptLease, Applied: r.applied, RowsWritten: r.Rows, Reason: r.Reason, Error: r.Error,
 			Deadline: postgres.NullTime(r.Deadline), OfferExpiresAt: postgres.NullTime(r.offerEnds),
 			QueuedAt: postgres.NullTime(r.QueuedAt), StartedAt: postgres.NullTime(r.StartedAt), EndedAt: postgres.NullTime(r.EndedAt),
 		}); err != nil || r.Status == before {

@@ -81,7 +81,7 @@ func (s *Service) draftStatement(ctx context.Context, database string, piece sta
 		return nil, change.Work{}, err
 	}
 	r, w := fromSQL(change.KindSQL, plan, piece)
-	r.Database = database
+	r.Database, r.Warnings = database, s.warnOfUnlocked(ctx, plan)
 	return r, w, nil
 }
 

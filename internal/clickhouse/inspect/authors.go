@@ -64,8 +64,7 @@ func (w *Warehouse) Authors(ctx context.Context, table lockengine.Table, mutatio
 	mutations = slices.Concat(mutations, Filter(located(finished, func(m *Mutation) *Location { return &m.Location }), func(m Mutation) bool {
 		return !slices.Contains(KeysOf(mutations), m.Key())
 	}))
-	// Without this grant, ClickHouse flushes within seconds by itself.
-	_ = w.runEverywhere(ctx, "SYSTEM FLUSH LOGS")
+	w.FlushLogs(ctx)
 	ctx, cancel := context.WithTimeout(ctx, logPatience)
 	defer cancel()
 	for why := error(nil); ; {

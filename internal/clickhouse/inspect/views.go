@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/tablelock/tablelock/internal/lease"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -94,7 +95,7 @@ func findLinks(ctx context.Context, tables []lockengine.Table, list lister) (Lin
 	}
 	for table, f := range facts {
 		for _, view := range f.views() {
-			if facts[view].Engine == engineMaterializedView {
+			if facts[view].Engine == engineMaterializedView && !lease.IsWorking(view) {
 				links[table] = append(links[table], Link{facts[view].viewTarget(), LinkFeed, fmt.Sprintf("the target of the materialized view %s on %s", view, table)})
 			}
 		}

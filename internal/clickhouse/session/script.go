@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"io"
 	"maps"
 	"net/url"
 	"strings"
@@ -14,20 +15,27 @@ import (
 // Script sends a holder's statements in one session, and so to one node, even
 // through a load balancer. They see each other's settings, temporary tables and rows.
 type Script struct {
-	Fence  *Fence
+	Fence *Fence
+	// Name tells its session from those of the holder's other scripts.
+	Name   string
 	opened bool
 }
 
 // Send is the function Send for the next statement.
 func (s *Script) Send(ctx context.Context, settings url.Values, sql string) (written int64, err error) {
-	params := url.Values{"session_id": {lease.Tag(s.Fence.Lease) + "-script"}, "session_timeout": {sessionTimeout}}
+	return s.Query(ctx, settings, sql, io.Discard)
+}
+
+// Query is Send for a statement whose answer matters.
+func (s *Script) Query(ctx context.Context, settings url.Values, sql string, answer io.Writer) (written int64, err error) {
+	params := url.Values{"session_id": {lease.Tag(s.Fence.Lease) + "-script" + s.Name}, "session_timeout": {sessionTimeout}}
 	if maps.Copy(params, settings); s.opened {
 		params.Set("session_check", "1")
 	}
 	s.opened = true
 	for range clickhouse.BalancerTries {
 		// A node that does not know the session runs nothing, so this is no second send.
-		if written, err = Send(ctx, s.Fence, params, strings.NewReader(sql)); !clickhouse.HasCode(err, clickhouse.CodeSessionNotFound) {
+		if written, err = send(ctx, s.Fence, params, strings.NewReader(sql), answer); !clickhouse.HasCode(err, clickhouse.CodeSessionNotFound) {
 			return written, err
 		}
 		s.Fence.Account.Close() // A balancer of connections would keep this one on the same node.

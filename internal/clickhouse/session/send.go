@@ -17,6 +17,10 @@ import (
 // number of rows written. The request is never repeated: an error that is not an
 // Exception leaves it unknown whether ClickHouse ran it.
 func Send(ctx context.Context, fence http.RoundTripper, params url.Values, body io.Reader) (written int64, err error) {
+	return send(ctx, fence, params, body, io.Discard)
+}
+
+func send(ctx context.Context, fence http.RoundTripper, params url.Values, body io.Reader, answer io.Writer) (written int64, err error) {
 	all := url.Values{"wait_end_of_query": {"1"}}
 	maps.Copy(all, params)
 	// Without a GetBody, net/http cannot send the request a second time.
@@ -36,7 +40,7 @@ func Send(ctx context.Context, fence http.RoundTripper, params url.Values, body 
 		}
 		return 0, fmt.Errorf("ClickHouse's address answered %s", resp.Status)
 	}
-	if _, err := io.Copy(io.Discard, resp.Body); err != nil {
+	if _, err := io.Copy(answer, resp.Body); err != nil {
 		return 0, err
 	}
 	var summary struct {

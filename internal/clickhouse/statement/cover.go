@@ -20,6 +20,8 @@ func (n Needs) Covers(held []lockengine.Resource, l lockengine.Lock) bool {
 		switch {
 		case r.Table != l.Table:
 			return false
+		case r.BesideReads:
+			return l.Kind == lockengine.KindRead || l.Kind == lockengine.KindMetadata || l.Kind == lockengine.KindOptimize
 		case r.Mode == lockengine.Exclusive && r.Source == "":
 			return true
 		case l.Kind == lockengine.KindRead:

@@ -102,6 +102,7 @@ func (m *migration) add(p Plan) error {
 	m.made.behind, m.made.renamed = append(m.made.behind, p.links.behind...), append(m.made.renamed, p.links.renamed...)
 
 	m.Writes, m.Reads, m.Grant = append(m.Writes, p.Writes...), append(m.Reads, p.Reads...), m.Grant || p.Grant
+	m.Replaces = append(m.Replaces, p.Replaces...)
 	m.Request.Locks, m.Request.NoViews = append(m.Request.Locks, p.Request.Locks...), m.Request.NoViews && p.Request.NoViews
 	if p.Class != change.Queueable {
 		m.Class = change.NotQueueable

@@ -34,6 +34,8 @@ type Plan struct {
 	Grant bool
 	// Truncates is set for a lone TRUNCATE.
 	Truncates bool
+	// Replaces are the tables whose rows it swaps for others, so that an insert beside it can be lost.
+	Replaces []lockengine.Table
 	// Mutates lists, for each statement of a migration, the tables in which it can start a mutation.
 	// It has nil for one that passes its change on to tables that it does not name.
 	Mutates [][]lockengine.Table
@@ -158,6 +160,10 @@ func (a *analysis) plan() Plan {
 	p := Plan{Label: Shorten(a.label), Class: a.class, Grant: a.grant, Writes: distinct(a.writes, nil), links: a.links, models: a.models}
 	p.links.reads, p.Truncates = len(a.reads) > 0, a.whole.starts("TRUNCATE")
 	p.Reads = distinct(slices.Concat(a.reads, a.mentions), p.Writes)
+	if slices.ContainsFunc([]string{"EXCHANGE", "RENAME", "REPLACE TABLE", "CREATE OR REPLACE TABLE"}, a.whole.starts) ||
+		a.whole.has("REPLACE PARTITION") || a.whole.has("( REPLACE PARTITION") {
+		p.Replaces = p.Writes
+	}
 	if len(p.Writes) > 1 && p.Class == change.Queueable {
 		p.Class = change.NotQueueable
 	}

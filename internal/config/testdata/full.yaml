@@ -31,7 +31,7 @@ timing:
   abort_wait: 6s
   long_wait: 7m
   long_held: 1d
-changes: {allow: [s3]}
+changes: {allow: [s3], piece_rows: 1000}
 oidc: {issuer: "https://id.example.com", client_id: tablelock, client_secret: secret, redirect_url: "https://locks.example.com/back", assume_verified: true}
 retention: {history: 30d, audit: 48h}
 proxy:

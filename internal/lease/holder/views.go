@@ -15,7 +15,7 @@ func cannotFollow(err error) error {
 
 // movesRows reports whether work of this kind can read or write rows through a table.
 func movesRows(k lockengine.Kind) bool {
-	return k != lockengine.KindMetadata && k != lockengine.KindOptimize && k != lockengine.KindTest
+	return k != lockengine.KindMetadata && k != lockengine.KindOptimize && k != lockengine.KindTest && k != lockengine.KindRebuild
 }
 
 func followedTables(r lockengine.Request, resources []lockengine.Resource) []lockengine.Table {
@@ -46,7 +46,7 @@ func follow(request lockengine.Request, database string, resources []lockengine.
 	all := slices.Clone(resources)
 	// A stronger lock on a table hides the others there, which can lead elsewhere: a read of a view that is also replaced.
 	for _, lock := range request.Locks {
-		alone, err := lockengine.Request{Locks: []lockengine.Lock{lock}, BesideAppends: request.BesideAppends}.Resources(database)
+		alone, err := lockengine.Request{Locks: []lockengine.Lock{lock}, BesideAppends: request.BesideAppends, BesideReads: request.BesideReads}.Resources(database)
 		if err != nil {
 			return nil, err
 		}

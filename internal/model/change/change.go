@@ -63,7 +63,7 @@ type Change struct {
 	Database string `json:"database,omitempty"`
 	// Skipped are the rollback sections of a migration's file.
 	Skipped []Skipped `json:"skipped,omitempty"`
-	// Rows counts what an upload stored.
+	// Rows counts what an upload stored, or a rebuild or backfill read.
 	Rows int64 `json:"rows,omitempty"`
 	// Notes say what an upload left out, in the answer to the upload itself, or what a rebuild or backfill did.
 	Notes []string `json:"notes,omitempty"`

@@ -39,6 +39,9 @@ type Plan struct {
 	Obstacles []string `json:"obstacles"`
 }
 
+// PlanNote is the DryRunNote of a rebuild or backfill.
+const PlanNote = "No table was made and no row was copied. If ClickHouse refuses the definition or a row, the change fails and leaves the table as it is."
+
 // Phase is how far a rebuild or backfill has come.
 type Phase string
 

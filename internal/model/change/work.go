@@ -13,11 +13,12 @@ type SourceChange struct {
 	Source string `json:"source"`
 }
 
-// Work is what a change runs. One of SQL, Source and Function is set, or none for an upload.
+// Work is what a change runs. One of SQL, Source, Function and Online is set, or none for an upload.
 type Work struct {
 	SQL      []string      `json:"sql,omitempty"`
 	Source   *SourceChange `json:"source,omitempty"`
 	Function *Function     `json:"function,omitempty"`
+	Online   *Online       `json:"online,omitempty"`
 	// Mutates lists, for each statement of a migration, the tables in which it can
 	// start a mutation. Without a list, that may be any table that the change holds.
 	Mutates [][]lockengine.Table `json:"mutates,omitempty"`
@@ -30,6 +31,7 @@ type Submitted struct {
 	lockengine.Request
 	Database string    `json:"database,omitempty"`
 	Skipped  []Skipped `json:"skipped,omitempty"`
+	Warnings []string  `json:"warnings,omitempty"`
 }
 
 // Function names a Go function that a user's worker has registered.

@@ -12,9 +12,34 @@ import (
 	"github.com/tablelock/tablelock/lockengine"
 )
 
+const attemptsOfChange = `-- name: AttemptsOfChange :many
+SELECT id FROM tablelock.leases WHERE state <> 'ended' AND ancestors <> '{}' AND is_attempt AND $1::text = ANY(ancestors)
+`
+
+// AttemptsOfChange returns the leases through which a change may still send statements.
+func (q *Queries) AttemptsOfChange(ctx context.Context, lease string) ([]string, error) {
+	rows, err := q.db.Query(ctx, attemptsOfChange, lease)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []string
+	for rows.Next() {
+		var id string
+		if err := rows.Scan(&id); err != nil {
+			return nil, err
+		}
+		items = append(items, id)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
 const changeByID = `-- name: ChangeByID :one
 SELECT id, number, fingerprint, kind, class, label, person, maintenance, tables, reads, needs, request, workflow, status, wants_queue, lease, attempt,
-    applied, rows_written, reason, error, settled, (handed_over IS NOT NULL)::bool AS handed_over,
+    applied, rows_written, reason, error, settled, (handed_over IS NOT NULL)::bool AS handed_over, online,
     submitted_at, deadline, offer_expires_at, queued_at, started_at, ended_at, clock_timestamp()::timestamptz AS now
 FROM tablelock.changes WHERE id = $1
 `
@@ -43,6 +68,7 @@ type ChangeByIDRow struct {
 	Error          *lockengine.Error
 	CleanedUp      bool
 	HandedOver     bool
+	Online         []byte
 	SubmittedAt    time.Time
 	Deadline       *time.Time
 	OfferExpiresAt *time.Time
@@ -79,6 +105,7 @@ func (q *Queries) ChangeByID(ctx context.Context, id string) (ChangeByIDRow, err
 		&i.Error,
 		&i.CleanedUp,
 		&i.HandedOver,
+		&i.Online,
 		&i.SubmittedAt,
 		&i.Deadline,
 		&i.OfferExpiresAt,
@@ -206,8 +233,8 @@ func (q *Queries) HandOverChange(ctx context.Context, arg HandOverChangeParams) 
 }
 
 const insertChange = `-- name: InsertChange :many
-INSERT INTO tablelock.changes (id, fingerprint, kind, class, label, person, maintenance, tables, reads, needs, request, workflow, statements, work, wants_queue, attempt, deadline, status)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, 'waiting') ON CONFLICT (id) DO NOTHING RETURNING id
+INSERT INTO tablelock.changes (id, fingerprint, kind, class, label, person, maintenance, tables, reads, needs, request, workflow, statements, work, wants_queue, attempt, deadline, online, status)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, 'waiting') ON CONFLICT (id) DO NOTHING RETURNING id
 `
 
 type InsertChangeParams struct {
@@ -228,6 +255,7 @@ type InsertChangeParams struct {
 	WantsQueue  bool
 	Attempt     string
 	Deadline    *time.Time
+	Online      []byte
 }
 
 func (q *Queries) InsertChange(ctx context.Context, arg InsertChangeParams) ([]string, error) {
@@ -249,6 +277,7 @@ func (q *Queries) InsertChange(ctx context.Context, arg InsertChangeParams) ([]s
 		arg.WantsQueue,
 		arg.Attempt,
 		arg.Deadline,
+		arg.Online,
 	)
 	if err != nil {
 		return nil, err
@@ -270,7 +299,7 @@ func (q *Queries) InsertChange(ctx context.Context, arg InsertChangeParams) ([]s
 
 const listChanges = `-- name: ListChanges :many
 SELECT id, number, fingerprint, kind, class, label, person, maintenance, tables, reads, needs, request, workflow, status, wants_queue, lease, attempt,
-    applied, rows_written, reason, error, settled, (handed_over IS NOT NULL)::bool AS handed_over,
+    applied, rows_written, reason, error, settled, (handed_over IS NOT NULL)::bool AS handed_over, online,
     submitted_at, deadline, offer_expires_at, queued_at, started_at, ended_at, clock_timestamp()::timestamptz AS now
 FROM tablelock.changes
 WHERE ($1::bool OR person = $2) AND ($3::text = '' OR $3::text = ANY(tables)) AND $4::text IN ('', status)
@@ -311,6 +340,7 @@ type ListChangesRow struct {
 	Error          *lockengine.Error
 	CleanedUp      bool
 	HandedOver     bool
+	Online         []byte
 	SubmittedAt    time.Time
 	Deadline       *time.Time
 	OfferExpiresAt *time.Time
@@ -360,6 +390,7 @@ func (q *Queries) ListChanges(ctx context.Context, arg ListChangesParams) ([]Lis
 			&i.Error,
 			&i.CleanedUp,
 			&i.HandedOver,
+			&i.Online,
 			&i.SubmittedAt,
 			&i.Deadline,
 			&i.OfferExpiresAt,
@@ -453,7 +484,7 @@ func (q *Queries) OpenChanges(ctx context.Context) ([]OpenChangesRow, error) {
 
 const saveChange = `-- name: SaveChange :exec
 UPDATE tablelock.changes SET status = $2, lease = $3, attempt = $4, applied = $5, rows_written = $6, reason = $7, error = $8,
-    deadline = $9, offer_expires_at = $10, queued_at = $11, started_at = $12, ended_at = $13, work = CASE WHEN $13::timestamptz IS NULL THEN work END
+    deadline = $9, offer_expires_at = $10, queued_at = $11, started_at = $12, ended_at = $13, online = $14, work = CASE WHEN $13::timestamptz IS NULL THEN work END
 WHERE id = $1
 `
 
@@ -471,6 +502,7 @@ type SaveChangeParams struct {
 	QueuedAt       *time.Time
 	StartedAt      *time.Time
 	EndedAt        *time.Time
+	Online         []byte
 }
 
 // SaveChange erases the work of a change that has ended, since SQL can hold a password.
@@ -489,6 +521,7 @@ func (q *Queries) SaveChange(ctx context.Context, arg SaveChangeParams) error {
 		arg.QueuedAt,
 		arg.StartedAt,
 		arg.EndedAt,
+		arg.Online,
 	)
 	return err
 }

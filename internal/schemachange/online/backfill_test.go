@@ -1,0 +1,45 @@
+package online_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/tablelock/tablelock/internal/model/change"
+)
+
+// backfill is live for a view.
+func (r *rig) backfill(w *writer, sql string) change.Change {
+	r.t.Helper()
+	r.set(point{sql: "INSERT INTO \\S+_feed"})
+	id := r.begin(change.Online{Backfill: sql})
+	pass, _ := r.reach()
+	w.more()
+	pass()
+	c := r.ends(id, change.Applied)
+	w.finish()
+	return c
+}
+
+func TestABackfillGivesTheViewEachRowOnce(t *testing.T) {
+	r := start(t)
+	r.plain()
+	r.exec("ALTER TABLE t ADD COLUMN twice Int64 MATERIALIZED 2 * v",
+		"CREATE TABLE names ENGINE = Memory AS SELECT toUInt8(number) AS k, concat('name ', toString(number)) AS name FROM numbers(7)",
+		"CREATE TABLE totals (name String, rows UInt64, total Int64) ENGINE = SummingMergeTree PARTITION BY length(name) ORDER BY name",
+		"INSERT INTO totals VALUES ('name 1', 0, 0), ('before', 1, 1)")
+
+	c := r.backfill(r.write("t", batch), `create materialized view mv to totals as
+		with doubled as (select k, twice from t where id % 2 = 0)
+		select name, count() as rows, sum(twice) as total from doubled join names using k group by name;`)
+
+	r.same("SELECT name, count(), sum(2 * v) FROM ref JOIN names USING k WHERE id % 2 = 0 GROUP BY name UNION ALL SELECT 'before', 1, 1", "SELECT * FROM totals FINAL")
+	assert.Equal(t, []string{r.Table("names")}, c.Reads)
+}
+
+func TestABackfillKeepsTheOrderOfRowsThatReplaceOthers(t *testing.T) {
+	r := start(t)
+	r.plain()
+	r.backfill(r.write("t", batch), "CREATE MATERIALIZED VIEW latest ENGINE = ReplacingMergeTree ORDER BY k AS SELECT t.k AS k, v FROM t WHERE v != 0")
+	r.same("SELECT k, max(v) FROM ref GROUP BY k", "SELECT * FROM latest FINAL")
+}
