@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/tablelock/tablelock/internal/model/change"
 )
@@ -26,8 +27,8 @@ func TestABackfillGivesTheViewEachRowOnce(t *testing.T) {
 	r.plain()
 	r.exec("ALTER TABLE t ADD COLUMN twice Int64 MATERIALIZED 2 * v",
 		"CREATE TABLE names ENGINE = Memory AS SELECT toUInt8(number) AS k, concat('name ', toString(number)) AS name FROM numbers(7)",
-		"CREATE TABLE totals (name String, rows UInt64, total Int64) ENGINE = SummingMergeTree PARTITION BY length(name) ORDER BY name",
-		"INSERT INTO totals VALUES ('name 1', 0, 0), ('before', 1, 1)")
+		"CREATE TABLE totals (name String, rows UInt64, total Int64) ENGINE = SummingMergeTree PARTITION BY length(name) ORDER BY name")
+	require.NoError(t, r.locked("INSERT INTO totals VALUES ('before', 1, 1)"))
 
 	c := r.backfill(r.write("t", batch), `create materialized view mv to totals as
 		with doubled as (select k, twice from t where id % 2 = 0)

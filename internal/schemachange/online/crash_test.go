@@ -82,7 +82,7 @@ func TestARebuildGoesOnFromWhereverItsConnectionBreaks(t *testing.T) {
 
 func TestABackfillGoesOnFromWhereverItsConnectionBreaks(t *testing.T) {
 	test := func(t *testing.T, r *rig) {
-		r.exec("INSERT INTO target VALUES (5000, 1, 1)")
+		require.NoError(t, r.locked("INSERT INTO target VALUES (5000, 1, 1)"))
 		r.cutAtEach(pointsOfBackfill, backfill)
 		r.same("SELECT * FROM ref UNION ALL SELECT 5000, 1, 1", "SELECT * FROM target")
 	}

@@ -80,7 +80,7 @@ func TestEnginesThatCombineRowsGiveTheSameResult(t *testing.T) {
 	for name, c := range map[string]struct{ columns, engine, rows, result string }{
 		// Nothing but their order says which of two rows wins.
 		"Replacing":   {"v Int64", "ReplacingMergeTree", "%[2]d * 1000 + number", "v"},
-		"Collapsing":  {"v Int64, sign Int8", "CollapsingMergeTree(sign)", "intDiv(%[2]d + 1, 2), if(%[2]d %% 2, 1, -1) * if(id %% 2, 1, -1)", "v, sign"},
+		"Collapsing":  {"v Int64, sign Int8", "CollapsingMergeTree(sign)", "intDiv(%[2]d + 1, 2), if((%[2]d + id) %% 2 = 0, 1, -1)", "v, sign"},
 		"Summing":     {"v Int64", "SummingMergeTree", "%[2]d + 1", "v"},
 		"Aggregating": {"v AggregateFunction(uniqExact, Int64)", "AggregatingMergeTree", "initializeAggregation('uniqExactState', toInt64(%[2]d))", "finalizeAggregation(v)"},
 	} {
@@ -218,7 +218,7 @@ func TestReadsAndTheSwapPassThoseWhoWaitForARebuild(t *testing.T) {
 
 func TestGrantsAndRowPoliciesStayWithTheName(t *testing.T) {
 	t.Parallel()
-	r := startOn(t, teststack.NewCluster(t), 400)
+	r := startOn(t, teststack.NewCluster(t), 1000)
 	r.replicated()
 	user, address := r.User(t, "", "SELECT, INSERT ON "+r.Table("t"))
 	r.exec(fmt.Sprintf("CREATE ROW POLICY %[1]s ON t USING k = 1 TO %[1]s", user), fmt.Sprintf("CREATE ROW POLICY %[1]s_others ON t USING 1 TO ALL EXCEPT %[1]s", user))

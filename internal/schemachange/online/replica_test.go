@@ -13,8 +13,8 @@ import (
 
 // replicated is plain for two replicas.
 func (r *rig) replicated() {
-	r.OnCluster(r.t, "CREATE TABLE t", plainColumns+" ENGINE = ReplicatedMergeTree('/tablelock/{database}/t', '{replica}') PARTITION BY id % 3 ORDER BY id")
-	r.OnCluster(r.t, "CREATE TABLE ref", plainColumns+" ENGINE = "+teststack.Replicated+" ORDER BY id")
+	r.OnCluster(r.t, "CREATE TABLE t", plainColumns+" ENGINE = ReplicatedMergeTree('/tablelock/{database}/t', '{replica}') PARTITION BY id % 2 ORDER BY id")
+	r.exec("CREATE TABLE ref " + plainColumns + " ENGINE = Memory")
 	r.fill("INSERT INTO %s SELECT number, number %% 7, -number FROM numbers(1000)")
 }
 
@@ -22,8 +22,8 @@ func (r *rig) replicated() {
 func inReplicatedDatabase(t *testing.T) *rig {
 	env := teststack.NewCluster(t)
 	env.UseReplicatedDatabase(t)
-	r := startOn(t, env, 400)
-	r.exec("CREATE TABLE t "+plainColumns+" ENGINE = ReplicatedMergeTree PARTITION BY id % 3 ORDER BY id", "CREATE TABLE ref AS t")
+	r := startOn(t, env, 1000)
+	r.exec("CREATE TABLE t "+plainColumns+" ENGINE = ReplicatedMergeTree PARTITION BY id % 2 ORDER BY id", "CREATE TABLE ref AS t ENGINE = Memory")
 	r.fill("INSERT INTO %s SELECT number, number %% 7, -number FROM numbers(1000)")
 	return r
 }
@@ -32,7 +32,7 @@ func onEachKindOfReplicas(t *testing.T, test func(*testing.T, *rig)) {
 	t.Parallel()
 	t.Run("on a cluster", func(t *testing.T) {
 		t.Parallel()
-		r := startOn(t, teststack.NewCluster(t), 400)
+		r := startOn(t, teststack.NewCluster(t), 1000)
 		r.replicated()
 		test(t, r)
 	})
@@ -77,7 +77,7 @@ func TestABackfillFillsEveryReplica(t *testing.T) {
 
 func TestRowsSentThroughADistributedTableAreKept(t *testing.T) {
 	t.Parallel()
-	r := startOn(t, teststack.NewCluster(t), 400)
+	r := startOn(t, teststack.NewCluster(t), 1000)
 	r.replicated()
 	r.exec("CREATE TABLE front AS t ENGINE = Distributed(" + testcluster.Name + ", currentDatabase(), t)")
 	_, err := r.DryRunOnline(t.Context(), r.Admin, change.Online{Rebuild: &change.Rebuild{Table: "front", OrderBy: "k"}})
@@ -91,7 +91,7 @@ func TestRowsSentThroughADistributedTableAreKept(t *testing.T) {
 
 func TestSeveralShardsAreRefused(t *testing.T) {
 	t.Parallel()
-	r := startOn(t, teststack.NewCluster(t), 400)
+	r := startOn(t, teststack.NewCluster(t), 1000)
 	r.OnCluster(t, "CREATE TABLE t", plainColumns+" ENGINE = ReplicatedMergeTree('/tablelock/{database}/{replica}/t', '{replica}') ORDER BY id")
 	r.refuses(change.Online{Rebuild: &change.Rebuild{Table: "t", OrderBy: "k"}, Force: true}, "Only one shard")
 }

@@ -95,24 +95,22 @@ func (r *rig) text(sql string) (s string) {
 	return s
 }
 
-// same checks on each replica that two queries give the same rows, and some.
+// same checks that a query gives, on each replica, the rows that another gives on the first.
 func (r *rig) same(want, got string) {
 	r.t.Helper()
-	for _, replica := range []*teststack.Env{r.Env, r.Second} {
-		if replica == nil {
-			continue
+	tally := func(replica *teststack.Env, sql string) (t struct{ Rows, Checksum uint64 }) {
+		sql = "SELECT count(), sum(cityHash64(toString(tuple(*)))) FROM (" + sql + ")"
+		require.NoError(r.t, replica.ClickHouse.QueryRow(r.t.Context(), sql).Scan(&t.Rows, &t.Checksum), sql)
+		return t
+	}
+	wanted := tally(r.Env, want)
+	require.Positive(r.t, wanted.Rows, want)
+	require.Equal(r.t, wanted, tally(r.Env, got), got)
+	if r.Second != nil {
+		for table := range strings.FieldsSeq(r.text("SELECT arrayStringConcat(groupArray(table), ' ') FROM system.replicas WHERE database = currentDatabase()")) {
+			r.Second.Exec(r.t, "SYSTEM SYNC REPLICA `"+table+"` LIGHTWEIGHT")
 		}
-		var counts, sums [2]uint64
-		for i, sql := range []string{want, got} {
-			teststack.Eventually(r.t, "the replica has every row", func() bool {
-				return replica.Count(r.t, "SELECT sum(queue_size + (log_max_index >= log_pointer AND log_pointer > 0)) FROM system.replicas WHERE database = currentDatabase()") == 0
-			})
-			sql = "SELECT count(), sum(cityHash64(toString(tuple(*)))) FROM (" + sql + ") SETTINGS select_sequential_consistency = 1"
-			require.NoError(r.t, replica.ClickHouse.QueryRow(r.t.Context(), sql).Scan(&counts[i], &sums[i]), sql)
-		}
-		require.Positive(r.t, counts[0], want)
-		require.Equal(r.t, counts[0], counts[1], "the rows of: %s", got)
-		require.Equal(r.t, sums[0], sums[1], "the checksum of: %s", got)
+		require.Equal(r.t, wanted, tally(r.Second, got), "on the second replica: %s", got)
 	}
 }
 
@@ -192,8 +190,12 @@ func (r *rig) write(table, batch string) *writer {
 	var running sync.WaitGroup
 	w := &writer{r: r, batch: batch, unsure: map[int]error{}, stop: func() { cancel(); running.Wait() }}
 	r.t.Cleanup(w.stop)
+	every := 100 * time.Millisecond
+	if r.Second != nil {
+		every *= 5 // Each insert costs both replicas and ZooKeeper.
+	}
 	running.Go(func() {
-		for pace := time.Tick(100 * time.Millisecond); ctx.Err() == nil; <-pace {
+		for pace := time.Tick(every); ctx.Err() == nil; <-pace {
 			if err := r.locked(fmt.Sprintf(batch, table, w.sent)); err != nil {
 				w.unsure[w.sent] = err
 			} else {
