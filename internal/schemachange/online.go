@@ -114,7 +114,10 @@ func (s *Service) Resume(ctx context.Context, p access.Principal, id string) (ch
 // Swap lets a rebuild that holds its swap go on to it, as soon as the copy is current.
 func (s *Service) Swap(ctx context.Context, p access.Principal, id string) (change.Change, error) {
 	return s.steer(ctx, p, id, "change_swap", func(r *record) error {
-		if r.online.Paused {
+		switch {
+		case r.Kind != change.KindRebuild:
+			return lockengine.Errorf(lockengine.Invalid, "the change “%s” is a backfill, which ends by itself", r.Label)
+		case r.online.Paused:
 			return lockengine.Errorf(lockengine.Conflict, "the change “%s” is paused; resume it first", r.Label)
 		}
 		r.online.HoldSwap = false
@@ -132,6 +135,8 @@ func (s *Service) steer(ctx context.Context, p access.Principal, id, action stri
 			return lockengine.Errorf(lockengine.Invalid, "the change “%s” is no rebuild or backfill, so it can only be cancelled while it waits", r.Label)
 		case r.Status.Ended():
 			return r.alreadyEnded()
+		case r.online.Stop != nil && !r.online.Applied:
+			return lockengine.Errorf(lockengine.Conflict, "the change “%s” is ending: %s", r.Label, r.online.Stop.Message)
 		}
 		if err := edit(r); err != nil {
 			return err

@@ -88,8 +88,9 @@ func (s *Service) view(ctx context.Context, r *record) (c change.Change, err err
 	for i := range c.Statements {
 		c.Statements[i].Applied = i < r.applied
 	}
-	if state := r.online; state != nil && state.Phase != "" {
-		c.Progress, c.Reason, c.Notes = &state.Progress, state.Reason, state.Notes
+	if state := r.online; state != nil && (state.Phase != "" || state.Paused) {
+		c.Progress, c.Reason, c.Notes = new(state.Progress), state.Reason, state.Notes
+		c.Progress.Phase = cmp.Or(state.Phase, change.Preparing)
 	}
 	switch r.Status {
 	case change.Offered:

@@ -1,8 +1,6 @@
 package schemachange_test
 
 import (
-	"os"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -146,22 +144,11 @@ func TestUsersGrantsAndRowPoliciesChangeOnEveryShard(t *testing.T) {
 	assert.Zero(t, env.Second.Count(t, "SELECT count() FROM system.row_policies WHERE database = currentDatabase()"))
 }
 
-// documentedGrants reads the server's grants from the manual, for a database in place of dwh.
-func documentedGrants(t *testing.T, database string) (grants []string) {
-	manual, err := os.ReadFile("../../docs/operations/monitoring.md")
-	require.NoError(t, err)
-	for _, m := range regexp.MustCompile("(?m)^\\| `([A-Z, ]+ ON [a-z*]+\\.\\*)` \\|").FindAllStringSubmatch(string(manual), -1) {
-		grants = append(grants, strings.ReplaceAll(m[1], "dwh.", database+"."))
-	}
-	require.NotEmpty(t, grants)
-	return grants
-}
-
 func TestTheDocumentedGrantsAreEnoughOnACluster(t *testing.T) {
 	t.Parallel()
 	env := teststack.NewCluster(t)
 	limited := *env
-	_, limited.ClickHouseURL = env.User(t, "", documentedGrants(t, env.Database)...)
+	_, limited.ClickHouseURL = env.User(t, "", changetest.DocumentedGrants(t, env.Database, "../../docs/operations/monitoring.md")...)
 	s := onReplicas(t, &limited)
 	s.mustApply(increment)
 	s.mustApply("ALTER TABLE t ON CLUSTER replicas UPDATE v = v + 1 WHERE 1")

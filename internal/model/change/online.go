@@ -56,7 +56,7 @@ const (
 	CleaningUp Phase = "cleaning_up" // dropping the working tables
 )
 
-// Progress is that of a rebuild or backfill, from when it runs. It stays as it last was.
+// Progress is that of a rebuild or backfill, from when it runs or is paused. It stays as it last was.
 type Progress struct {
 	Phase Phase `json:"phase"`
 	// Paused means that no further piece is copied. Inserts are still captured.

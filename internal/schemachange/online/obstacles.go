@@ -95,7 +95,7 @@ func UnlockedInserts(ctx context.Context, locks *holder.Client, tables []lockeng
 		}
 		found = append(found, fmt.Sprintf("In the last %d minutes, %s got %s that took no lock, the last from the user %s at %s. "+
 			"Such an insert can be lost while the table is swapped; point its writer at tablelock's proxy.",
-			int(recent.Minutes()), table, english.Plural(count, "insert", ""), last.User, last.Last.UTC().Format(time.TimeOnly+" MST")))
+			int(recent.Minutes()), table, english.Plural(count, "insert", ""), last.User, last.Last.UTC().Format(time.DateTime+" MST")))
 	}
 	return found, err
 }

@@ -1,12 +1,14 @@
 package online_test
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/tablelock/tablelock/internal/model/change"
+	"github.com/tablelock/tablelock/test/kit/changetest"
 	"github.com/tablelock/tablelock/test/kit/testcluster"
 	"github.com/tablelock/tablelock/test/kit/teststack"
 )
@@ -87,6 +89,21 @@ func TestRowsSentThroughADistributedTableAreKept(t *testing.T) {
 
 	r.exec("SYSTEM FLUSH DISTRIBUTED front")
 	r.same("SELECT * FROM ref", "SELECT * FROM t")
+}
+
+func TestTheDocumentedGrantsAreEnough(t *testing.T) {
+	teststack.Long(t)
+	t.Parallel()
+	env := teststack.NewCluster(t)
+	_, env.ClickHouseURL = env.User(t, "", slices.Concat(
+		changetest.DocumentedGrants(t, env.Database, "../../../docs/operations/monitoring.md"),
+		changetest.DocumentedGrants(t, env.Database, "../../../docs/reference/online-changes.md"))...)
+	r := startOn(t, env, 1000)
+	r.replicated()
+	r.backfill(r.write("t", batch), "CREATE MATERIALIZED VIEW mv ENGINE = ReplicatedMergeTree ORDER BY id AS SELECT * FROM t")
+	r.ends(r.begin(resort), change.Applied)
+	r.same("SELECT * FROM ref", "SELECT * FROM t")
+	r.same("SELECT * FROM ref", "SELECT * FROM mv")
 }
 
 func TestSeveralShardsAreRefused(t *testing.T) {
