@@ -63,10 +63,14 @@ func (a *Attempt) abandonSwap(ctx context.Context, n *node) error {
 			return err
 		}
 	default:
-		if err := n.exec(ctx, "DROP VIEW IF EXISTS "+a.Layout.everywhere(v.Name)+" SYNC"); err != nil {
-			return err
+		made, err := rows[struct{}](ctx, n, "SELECT 1 FROM system.tables WHERE "+isTable("name", v.Name))
+		if len(made) > 0 && v.Target != (lockengine.Table{}) {
+			err = a.save(ctx, func(s *State) { s.TargetTouched = true })
 		}
-		if err := a.save(ctx, func(s *State) { s.TargetTouched = v.Target != lockengine.Table{} }); err != nil {
+		if err == nil {
+			err = n.exec(ctx, "DROP VIEW IF EXISTS "+a.Layout.everywhere(v.Name)+" SYNC")
+		}
+		if err != nil {
 			return err
 		}
 	}

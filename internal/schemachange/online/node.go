@@ -111,6 +111,14 @@ func (n *node) parts(ctx context.Context, t lockengine.Table) ([]part, error) {
 		WHERE active AND `+isTable("table", t)+` ORDER BY partition_id, first`)
 }
 
+// fingerprint changes with a table's definition, and with each mutation of it.
+func (n *node) fingerprint(ctx context.Context, t lockengine.Table) (string, error) {
+	found, err := row[struct{ Hash string }](ctx, n, fmt.Sprintf(`SELECT cityHash64(any(uuid), any(create_table_query),
+		ifNull((SELECT argMax(mutation_id, (create_time, length(mutation_id), mutation_id)) FROM system.mutations WHERE %s), '')) AS hash FROM system.tables WHERE %s`,
+		isTable("table", t), isTable("name", t)))
+	return found.Hash, err
+}
+
 // sync fetches the rows that other replicas have acknowledged. It gives up after 3 s, since inserts may be paused.
 func (n *node) sync(ctx context.Context, t lockengine.Table) error {
 	_, err := n.send(ctx, url.Values{"receive_timeout": {"3"}}, "SYSTEM SYNC REPLICA "+t.SQL()+" LIGHTWEIGHT")

@@ -62,17 +62,20 @@ func TestARebuildKeepsEveryValueAndAllOfTheDefinition(t *testing.T) {
 		SETTINGS index_granularity = 64, lightweight_mutation_projection_mode = 'rebuild' COMMENT 'SETTINGS; a table'`
 	r.exec("CREATE TABLE t"+fmt.Sprintf(definition, "id"), "CREATE TABLE ref"+fmt.Sprintf(definition, "(k, id)"))
 	r.fill("INSERT INTO %s (id, k, v, raw, nest.a, nest.b) SELECT number, number %% 7, -number, 'abc', [1], ['x'] FROM numbers(1500)")
+	r.exec("SYSTEM STOP TTL MERGES t")
+	require.NoError(t, r.locked("INSERT INTO t (id, k, v, at) VALUES (5000, 1, 1, '2001-01-01 00:00:00')"))
 	r.fill("DELETE FROM %s WHERE k = 3")
 
 	c := r.live(r.write("t", batch), change.Rebuild{Table: "t", OrderBy: "k, id"})
 
 	assert.Equal(t, r.definition("ref"), r.definition("t"))
+	r.exec("OPTIMIZE TABLE t FINAL") // It removes the row that has expired.
 	r.same("SELECT * EXCEPT luck, twice, label FROM ref", "SELECT * EXCEPT luck, twice, label FROM t")
-	old := c.Progress.OldTable
+	old := c.Progress.OldTable + " WHERE id != 5000"
 	r.same("SELECT id, luck, stamp FROM "+old, "SELECT id, luck, stamp FROM t WHERE id IN (SELECT id FROM "+old+")")
-	assert.EqualValues(t, r.Count(t, "SELECT count() FROM "+old), c.Rows)
+	assert.EqualValues(t, r.Count(t, "SELECT count() FROM "+old)+1, c.Rows)
 	assert.Zero(t, r.Count(t, "SELECT count() FROM system.parts WHERE database = currentDatabase() AND table = 't' AND active AND rows > 0 AND projections = []"))
-	assert.Regexp(t, "(?s)same row count and checksum.*kept as "+old+".*window for deduplication", strings.Join(c.Notes, " "))
+	assert.Regexp(t, "(?s)same row count and checksum.*kept as "+c.Progress.OldTable+".*window for deduplication", strings.Join(c.Notes, " "))
 }
 
 func TestEnginesThatCombineRowsGiveTheSameResult(t *testing.T) {
@@ -105,7 +108,7 @@ func TestViewsAroundTheTableSeeEachRowOnce(t *testing.T) {
 	r.exec("CREATE TABLE t "+plainColumns+" ENGINE = MergeTree ORDER BY id", "CREATE TABLE ref AS t", "CREATE TABLE seen AS t",
 		"CREATE MATERIALIZED VIEW onward TO seen AS SELECT * FROM t",
 		"CREATE TABLE inbox AS t ENGINE = Null", "CREATE MATERIALIZED VIEW feeder TO t AS SELECT * FROM inbox",
-		"CREATE VIEW shown AS SELECT * FROM t")
+		"CREATE VIEW shown AS SELECT * FROM t", "CREATE DICTIONARY lookup (id UInt64, v Int64) PRIMARY KEY id SOURCE(CLICKHOUSE(TABLE 't')) LAYOUT(HASHED) LIFETIME(0)")
 	r.fill("INSERT INTO %s SELECT number, number %% 7, -number FROM numbers(500)")
 	asked := change.Rebuild{Table: "t", OrderBy: "(k, id)", PartitionBy: "k"}
 	preview, err := r.DryRunOnline(t.Context(), r.Admin, change.Online{Rebuild: &asked})
@@ -175,6 +178,19 @@ func TestARowThatTheNewDefinitionRefusesFailsTheRebuildAndNotItsWriter(t *testin
 	r.fill("INSERT INTO %s VALUES (5000, 1, 5)")
 	assert.Regexp(t, "cannot take the rows.*Division by zero", r.ends(id, change.Failed).Error.Message)
 	r.same("SELECT * FROM ref", "SELECT * FROM t")
+}
+
+func TestAChangeThatTookNoLockIsNotUndoneByTheSwap(t *testing.T) {
+	r := start(t)
+	r.plain()
+	for _, sql := range []string{"ALTER TABLE t ADD COLUMN note String", "ALTER TABLE t UPDATE v = 0 WHERE 1 SETTINGS mutations_sync = 1"} {
+		r.set(point{sql: moving})
+		id := r.begin(resort)
+		pass, _ := r.reach()
+		r.exec(sql)
+		pass()
+		assert.Contains(t, r.ends(id, change.Failed).Error.Message, "without a lock", sql)
+	}
 }
 
 func TestReadsAndTheSwapPassThoseWhoWaitForARebuild(t *testing.T) {

@@ -95,6 +95,10 @@ func (a *Attempt) start(ctx context.Context, n *node) error {
 	for _, p := range captured {
 		done.Blocks = done.Blocks.with(span{p.First, p.Last})
 	}
+	fingerprint, err := n.fingerprint(ctx, l.Source)
+	if err != nil {
+		return err
+	}
 	if err := n.exec(ctx,
 		"ALTER TABLE "+l.sql(snapshot)+" DROP PARTITION ALL",
 		"ALTER TABLE "+l.sql(snapshot)+" ATTACH PARTITION ALL FROM "+l.Source.SQL(),
@@ -105,5 +109,7 @@ func (a *Attempt) start(ctx context.Context, n *node) error {
 	if err != nil {
 		return err
 	}
-	return a.step(ctx, func(s *State) { s.Phase, s.SnapshotRows, s.Done = change.Copying, rowsOf(parts), done })
+	return a.step(ctx, func(s *State) {
+		s.Phase, s.Fingerprint, s.SnapshotRows, s.Done = change.Copying, fingerprint, rowsOf(parts), done
+	})
 }

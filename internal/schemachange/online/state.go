@@ -39,7 +39,9 @@ type State struct {
 	// Exclusive is the lease that pauses inserts. It lives as long as the workflow, so no insert slips in after a crash.
 	Exclusive string `json:"exclusive,omitempty"`
 
-	SnapshotRows int64 `json:"snapshot_rows,omitempty"`
+	// Fingerprint is the source's at the snapshot.
+	Fingerprint  string `json:"fingerprint,omitempty"`
+	SnapshotRows int64  `json:"snapshot_rows,omitempty"`
 	// Unstored are the columns that some of the snapshot's parts lack, and compute on each read.
 	Unstored   []string `json:"unstored,omitempty"`
 	PieceLimit int64    `json:"piece_limit,omitempty"`

@@ -102,6 +102,9 @@ func (a *Attempt) swap(ctx context.Context, n *node) error {
 
 func (a *Attempt) copyLastRows(ctx context.Context, n *node) error {
 	l, began := a.Layout, time.Now()
+	if now, err := n.fingerprint(ctx, l.Source); err != nil || now != a.Fingerprint {
+		return cmp.Or[error](err, lockengine.Errorf(lockengine.Failed, "someone altered or mutated %s without a lock, and the copy lacks that", l.Source))
+	}
 	captured, err := a.copyCaptured(ctx, n, true)
 	if err != nil {
 		return err
