@@ -37,7 +37,16 @@ func afterWait[T any](ctx context.Context, h *handlers, seconds *rest.Seconds, i
 type lookup[T any] func(ctx context.Context, p access.Principal, id string) (T, error)
 
 func changeAnswer(c change.Change) rest.ChangeAnswerJSONResponse {
-	return rest.ChangeAnswerJSONResponse(c)
+	return rest.ChangeAnswerJSONResponse(withReleasedKind(c))
+}
+
+// withReleasedKind keeps kind within the released enum. A client that was generated
+// from that document would fail on a list that has someone else's rebuild in it.
+func withReleasedKind(c change.Change) change.Change {
+	if c.Kind.IsOnline() {
+		c.Kind, c.Online = change.KindSQL, c.Kind
+	}
+	return c
 }
 
 func (h *handlers) SubmitChange(ctx context.Context, r rest.SubmitChangeRequestObject) (rest.SubmitChangeResponseObject, error) {
@@ -57,6 +66,9 @@ func (h *handlers) ListChanges(ctx context.Context, r rest.ListChangesRequestObj
 		Table: value(r.Params.Table), Status: value(r.Params.Status), Mine: value(r.Params.Mine),
 		Limit: value(r.Params.Limit), Cursor: value(r.Params.Cursor),
 	})
+	for i, c := range page.Changes {
+		page.Changes[i] = withReleasedKind(c)
+	}
 	return rest.ListChanges200JSONResponse{Changes: orEmpty(page.Changes), NextCursor: page.Next}, err
 }
 

@@ -401,9 +401,46 @@ paths:
     post:
       operationId: cancelChange
       tags: [changes]
-      summary: Cancel a change that is still waiting
+      summary: Cancel a change that is still waiting, or a rebuild or backfill up to its swap
       description: |
         For its owner, or anyone with `locks:manage`. Too late is `already_running` or `already_ended`.
+        A rebuild or backfill stays `running`, with `progress.cancelling`, until it has cleaned up.
+      x-permission: [any]
+      responses:
+        "200": {$ref: "#/components/responses/ChangeAnswer"}
+        default: {$ref: "#/components/responses/Refusal"}
+  /changes/{id}/pause:
+    parameters: [{$ref: "#/components/parameters/ChangeID"}]
+    post:
+      operationId: pauseChange
+      tags: [changes]
+      summary: Pause a rebuild or backfill
+      description: |
+        For its owner, or anyone with `locks:manage`. It stops after the piece that it is copying, and keeps its lock.
+      x-permission: [any]
+      responses:
+        "200": {$ref: "#/components/responses/ChangeAnswer"}
+        default: {$ref: "#/components/responses/Refusal"}
+  /changes/{id}/resume:
+    parameters: [{$ref: "#/components/parameters/ChangeID"}]
+    post:
+      operationId: resumeChange
+      tags: [changes]
+      summary: Resume a paused rebuild or backfill
+      description: |
+        For its owner, or anyone with `locks:manage`.
+      x-permission: [any]
+      responses:
+        "200": {$ref: "#/components/responses/ChangeAnswer"}
+        default: {$ref: "#/components/responses/Refusal"}
+  /changes/{id}/swap:
+    parameters: [{$ref: "#/components/parameters/ChangeID"}]
+    post:
+      operationId: swapChange
+      tags: [changes]
+      summary: Let a rebuild that holds its swap go on to it
+      description: |
+        For its owner, or anyone with `locks:manage`. It answers at once, and the swap follows when the copy is current.
       x-permission: [any]
       responses:
         "200": {$ref: "#/components/responses/ChangeAnswer"}
@@ -472,6 +509,48 @@ paths:
             application/json:
               schema: {$ref: "#/components/schemas/Preview"}
         default: {$ref: "#/components/responses/Refusal"}
+  /dry-runs/rebuild:
+    post:
+      operationId: dryRunRebuild
+      tags: [changes]
+      summary: Show the plan of a rebuild
+      description: |
+        Takes the body of `submitRebuild`, whose `id`, `force` and `deadline` have no effect here.
+      x-permission: [edit]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/RebuildRequest"}
+            example: {table: dwh.events, order_by: "(customer, at)"}
+      responses:
+        "200":
+          description: Nothing was locked or changed. Obstacles are listed in `plan`, and are no refusal.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Preview"}
+        default: {$ref: "#/components/responses/Refusal"}
+  /dry-runs/backfill:
+    post:
+      operationId: dryRunBackfill
+      tags: [changes]
+      summary: Show the plan of a backfill
+      description: |
+        Takes the body of `submitBackfill`, whose `id`, `force` and `deadline` have no effect here.
+      x-permission: [edit]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/BackfillRequest"}
+            example: {sql: "CREATE MATERIALIZED VIEW dwh.daily_mv TO dwh.daily AS SELECT toDate(at) AS day, count() AS n FROM dwh.events GROUP BY day"}
+      responses:
+        "200":
+          description: Nothing was locked or changed. Obstacles are listed in `plan`, and are no refusal.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Preview"}
+        default: {$ref: "#/components/responses/Refusal"}
   /batches:
     post:
       operationId: runBatch
@@ -520,6 +599,41 @@ paths:
           application/octet-stream:
             schema: {type: string, format: binary}
             example: "ALTER TABLE dwh.customers ADD COLUMN tier UInt8;"
+      responses:
+        "200": {$ref: "#/components/responses/ChangeAnswer"}
+        default: {$ref: "#/components/responses/Refusal"}
+  /rebuilds:
+    post:
+      operationId: submitRebuild
+      tags: [changes]
+      summary: Give a MergeTree table a new definition while inserts go on
+      description: |
+        Answers at once with the change, `queued` or `running`; read it again for its `progress`. There is no offer.
+        A plan with obstacles is the problem `conflict`, unless `force` is set.
+      x-permission: [edit]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/RebuildRequest"}
+            example: {table: dwh.events, order_by: "(customer, at)"}
+      responses:
+        "200": {$ref: "#/components/responses/ChangeAnswer"}
+        default: {$ref: "#/components/responses/Refusal"}
+  /backfills:
+    post:
+      operationId: submitBackfill
+      tags: [changes]
+      summary: Create a materialized view, and fill its target from the rows already there
+      description: |
+        Answers as `submitRebuild` does.
+      x-permission: [edit]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/BackfillRequest"}
+            example: {sql: "CREATE MATERIALIZED VIEW dwh.daily_mv TO dwh.daily AS SELECT toDate(at) AS day, count() AS n FROM dwh.events GROUP BY day"}
       responses:
         "200": {$ref: "#/components/responses/ChangeAnswer"}
         default: {$ref: "#/components/responses/Refusal"}
@@ -1046,7 +1160,7 @@ components:
       properties:
         kind:
           type: string
-          description: "`dimension`, `periodic-fact`, `fact`, `lake-sync`, `writeback`, `history`, `test`, `schema-change`, `metadata`, `optimize`, `read`, `append`, or `write`, which is `fact`, or `dimension` with a source."
+          description: "`dimension`, `periodic-fact`, `fact`, `lake-sync`, `writeback`, `history`, `test`, `schema-change`, `metadata`, `optimize`, `read`, `append`, `rebuild`, or `write`, which is `fact`, or `dimension` with a source."
         table: {type: string, description: "`database.name`. Without a database, the server's default applies."}
         source: {type: string, description: "Required by `dimension`, `periodic-fact` and `history`. It narrows a `read`."}
         transformation: {type: string, description: Required by `test`.}
@@ -1064,6 +1178,7 @@ components:
         all_parts: {type: boolean, description: It is the rows and history of every source.}
         append: {type: boolean, description: It only adds rows.}
         beside_appends: {type: boolean, description: Appends go on although it is exclusive.}
+        beside_reads: {type: boolean, description: Reads go on although it is exclusive.}
         mode: {type: string, description: "`X` is exclusive and `S` is shared."}
         kind: {type: string}
         via: {type: string, description: Why a table that the caller did not name is locked.}
@@ -1319,6 +1434,33 @@ components:
         database: {$ref: "#/components/schemas/DatabaseName"}
         queue: {type: boolean, description: "Accept the offer, should there be one."}
         deadline: {$ref: "#/components/schemas/Time"}
+    RebuildRequest:
+      type: object
+      description: What it leaves out stays as it is.
+      additionalProperties: false
+      required: [table]
+      properties:
+        id: {$ref: "#/components/schemas/ClientID"}
+        table: {type: string, maxLength: 4100}
+        order_by: {type: string, description: The new sorting key.}
+        partition_by: {type: string, description: The new partition key.}
+        engine: {type: string, description: "The new engine, with its arguments."}
+        like: {type: string, maxLength: 4100, description: "An empty table whose whole definition is taken, before the three above."}
+        hold_swap: {type: boolean, description: Keep the copy current until `swapChange` is called.}
+        database: {$ref: "#/components/schemas/DatabaseName"}
+        force: {$ref: "#/components/schemas/Force"}
+        deadline: {$ref: "#/components/schemas/Time"}
+    BackfillRequest:
+      type: object
+      additionalProperties: false
+      required: [sql]
+      properties:
+        id: {$ref: "#/components/schemas/ClientID"}
+        sql: {type: string, minLength: 1, description: The view's `CREATE MATERIALIZED VIEW`.}
+        database: {$ref: "#/components/schemas/DatabaseName"}
+        force: {$ref: "#/components/schemas/Force"}
+        deadline: {$ref: "#/components/schemas/Time"}
+    Force: {type: boolean, description: Start in spite of the plan's obstacles.}
     AcceptRequest:
       type: object
       additionalProperties: false
@@ -1364,6 +1506,7 @@ components:
         id: {type: string}
         status: {$ref: "#/components/schemas/ChangeStatus"}
         kind: {type: string, enum: [sql, migration, upload, source, function]}
+        online: {type: string, description: "`rebuild` or `backfill`, if it is one. Its `kind` is then `sql`. Later releases may add values."}
         class: {type: string, description: What it does when its table is busy.}
         label: {type: string}
         person: {type: string}
@@ -1374,7 +1517,9 @@ components:
         database: {$ref: "#/components/schemas/DatabaseName"}
         skipped: {$ref: "#/components/schemas/SkippedSections"}
         rows: {type: integer, format: int64, description: What an upload stored.}
-        notes: {type: array, items: {type: string}, description: What an upload left out. Only the answer to the upload itself has them.}
+        notes: {type: array, items: {type: string}, description: "What a rebuild or backfill did, or, in the answer to an upload, what that left out."}
+        warnings: {$ref: "#/components/schemas/Warnings"}
+        progress: {$ref: "#/components/schemas/Progress"}
         workflow: {type: string, description: The workflow that owns its table.}
         job: {type: string, description: "Its job, once it has been queued."}
         offer: {$ref: "#/components/schemas/Offer"}
@@ -1386,6 +1531,35 @@ components:
         queued_at: {$ref: "#/components/schemas/Time"}
         started_at: {$ref: "#/components/schemas/Time"}
         ended_at: {$ref: "#/components/schemas/Time"}
+    Warnings: {type: array, items: {type: string}, description: Risks that do not stop the change. Show them to the person.}
+    Progress:
+      type: object
+      description: How far a rebuild or backfill has come. After its end this stays as it last was.
+      x-go-type: change.Progress
+      required: [phase, paused, hold_swap, cancelling, rows_done, rows_total, rows_per_second, seconds_left]
+      properties:
+        phase: {type: string, description: "`preparing`, `starting`, `copying`, `catching_up`, `ready`, `swapping` or `cleaning_up`. Later releases may add phases."}
+        paused: {type: boolean, description: No further piece is copied. Inserts are still captured.}
+        hold_swap: {type: boolean, description: The swap waits to be asked for.}
+        cancelling: {type: boolean, description: "It has been cancelled, and has yet to clean up."}
+        rows_done: {type: integer, format: int64}
+        rows_total: {type: integer, format: int64, description: It grows with the inserts.}
+        rows_per_second: {type: integer, format: int64, description: Zero unless it is copying.}
+        seconds_left: {type: integer, format: int64, description: Zero unless it is copying.}
+        old_table: {type: string, description: The table that keeps the rows and definition from before the swap.}
+    Plan:
+      type: object
+      description: What a rebuild or backfill would do.
+      x-go-type: change.Plan
+      required: [definition, steps, rows, bytes_needed, bytes_free, dependents, obstacles]
+      properties:
+        definition: {type: string, description: "The `CREATE` statement of the rebuilt table, or of the view."}
+        steps: {type: array, items: {type: string}}
+        rows: {type: integer, format: int64, description: "The rows to copy, as of now."}
+        bytes_needed: {type: integer, format: int64, description: On each replica.}
+        bytes_free: {type: integer, format: int64, description: On the fullest replica.}
+        dependents: {type: array, items: {type: string}, description: A sentence for each thing that reads or feeds the table.}
+        obstacles: {type: array, items: {type: string}, description: "What keeps it from starting, unless it is forced."}
     ChangeStatements:
       type: array
       items:
@@ -1428,6 +1602,8 @@ components:
         note: {type: string, description: What a dry run does not check.}
         statements: {$ref: "#/components/schemas/ChangeStatements"}
         skipped: {$ref: "#/components/schemas/SkippedSections"}
+        warnings: {$ref: "#/components/schemas/Warnings"}
+        plan: {$ref: "#/components/schemas/Plan"}
     BatchPreview:
       type: object
       x-go-type: change.BatchPreview

@@ -140,7 +140,7 @@ func addChangeTools(s *sdk.Server, c *rest.Client, defaultDatabase string) {
 			}
 			return resp.JSON200, nil
 		})
-	addTool(s, "cancel_change", destructive, "Cancel a change that still waits. Another person's needs locks:manage.",
+	addTool(s, "cancel_change", destructive, "Cancel a change that still waits, or a rebuild or backfill up to its swap: that stays running until it has cleaned up. Another person's needs locks:manage.",
 		func(ctx context.Context, in idInput) (*rest.Change, error) {
 			resp, err := c.CancelChangeWithResponse(ctx, in.ID)
 			if err != nil {
@@ -148,7 +148,7 @@ func addChangeTools(s *sdk.Server, c *rest.Client, defaultDatabase string) {
 			}
 			return resp.JSON200, nil
 		})
-	addTool(s, "show_change", readOnly, "Show a change's status, with why it waits or why it failed.",
+	addTool(s, "show_change", readOnly, "Show a change's status, with why it waits or why it failed, and the progress of a rebuild or backfill.",
 		func(ctx context.Context, in showInput) (*rest.Change, error) {
 			resp, err := c.GetChangeWithResponse(ctx, in.ID, &rest.GetChangeParams{WaitSeconds: optional(in.WaitSeconds)})
 			if err != nil {

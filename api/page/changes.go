@@ -29,6 +29,12 @@ func splitEdits(text string) (statement.Script, error) {
 
 func (c *call) editorText() string { return strings.ReplaceAll(c.get("sql"), "\r\n", "\n") }
 
+// editResult is what the editor says of the statements that it has sent.
+type editResult struct {
+	done, failure string
+	warnings      []string
+}
+
 // applyEdits submits the editor's statements in order, up to the first that is not
 // applied. What was applied or is under way leaves the editor, and the rest stays.
 func (c *call) applyEdits() error {
@@ -38,28 +44,31 @@ func (c *call) applyEdits() error {
 		return c.correct(err)
 	}
 	var last change.Change
+	var result editResult
 	ids := changeIDs(c.get("id"), script)
 	for i, piece := range script.Pieces {
-		rest, done := script.Rest(i), progress(i, script)
+		rest := script.Rest(i)
 		last, err = c.service.Changes.Submit(c.ctx, c.who, schemachange.Submission{ID: ids[i], SQL: piece.SQL})
+		result.done, result.warnings = appliedSoFar(i, script), append(result.warnings, last.Warnings...)
 		busy, isBusy := errors.AsType[*schemachange.BusyError](err)
 		switch {
 		case isBusy:
-			return c.open(busyDialog(busy, piece.SQL, &rest), editorFields(text, done, "", true))
+			return c.open(busyDialog(busy, piece.SQL, &rest), editorFields(text, result, true))
 		case err != nil:
 			refused := c.explain(err)
 			if statusOf(refused.Code) >= http.StatusInternalServerError {
 				return c.correct(err) // It may have been taken, so the form must keep its id.
 			}
-			return c.keepEdits(text, done, refused)
+			return c.keepEdits(text, result, refused)
 		case last.Status.Ended() && last.Error != nil:
-			return c.keepEdits(text, done, last.Error)
+			return c.keepEdits(text, result, last.Error)
 		case last.Status != change.Applied:
-			return c.tell(changeToast(last), editorFields(rest, done, "", true))
+			return c.tell(changeToast(last), editorFields(rest, result, true))
 		}
 		text = rest
 	}
-	return c.tell(changeToast(last), editorFields(text, progress(len(script.Pieces), script), "", true))
+	result.done = appliedSoFar(len(script.Pieces), script)
+	return c.tell(changeToast(last), editorFields(text, result, true))
 }
 
 // changeIDs derives each statement's id from the form's and from its own text. So after a lost answer,
@@ -74,13 +83,14 @@ func changeIDs(form string, script statement.Script) []string {
 	return ids
 }
 
-func (c *call) keepEdits(text, done string, why *lockengine.Error) error {
+func (c *call) keepEdits(text string, result editResult, why *lockengine.Error) error {
+	result.failure = sentence(why.Message)
 	c.aim("#editor-fields", "outerHTML")
-	return c.render(http.StatusOK, editorFields(text, done, sentence(why.Message), false))
+	return c.render(http.StatusOK, editorFields(text, result, false))
 }
 
-// progress says how many statements were applied, and what was skipped.
-func progress(applied int, script statement.Script) string {
+// appliedSoFar says how many statements were applied, and what was skipped.
+func appliedSoFar(applied int, script statement.Script) string {
 	var said []string
 	if applied > 0 {
 		said = append(said, "Applied "+count(applied, "statement")+".")
@@ -101,7 +111,22 @@ func (c *call) previewEdit() error {
 	if err != nil {
 		return c.render(http.StatusOK, notice(bad, sentence(c.explain(err).Message)))
 	}
+	if len(script.Pieces) > 1 {
+		preview.Warnings = append(preview.Warnings, c.warningsOf(script.Rest(0))...)
+	}
 	return c.render(http.StatusOK, previewResult(preview, len(script.Pieces)))
+}
+
+// warningsOf looks past a script's first statement, because a swap usually comes last.
+// It leaves out refusals: a statement may name a table that an earlier one creates.
+func (c *call) warningsOf(statements string) (warnings []string) {
+	batch, _ := c.service.Changes.DryRunBatch(c.ctx, c.who, schemachange.File{Content: []byte(statements)})
+	for _, item := range batch.Items {
+		if item.Preview != nil {
+			warnings = append(warnings, item.Preview.Warnings...)
+		}
+	}
+	return warnings
 }
 
 func (c *call) namedTable() (lockengine.Table, error) {
@@ -183,7 +208,7 @@ func (c *call) declineOffer() error {
 
 func (c *call) openQueued(queued change.Change) error {
 	if c.r.Form.Has("rest") {
-		return c.open(changeDialog(queued), editorFields(c.get("rest"), "", "", true))
+		return c.open(changeDialog(queued), editorFields(c.get("rest"), editResult{}, true))
 	}
 	return c.open(changeDialog(queued))
 }
@@ -235,6 +260,9 @@ func (c *call) cancelChange() error {
 	cancelled, err := c.service.Changes.Cancel(c.ctx, c.who, c.get("id"))
 	if err != nil {
 		return c.refuse("Not cancelled", err)
+	}
+	if !cancelled.Status.Ended() {
+		return c.tell(toast{tone: active, title: "Cancelling the " + string(cancelled.Kind), subject: cancelled.Label, text: "You will be told here when it has cleaned up."})
 	}
 	return c.tell(changeToast(cancelled))
 }

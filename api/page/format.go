@@ -128,11 +128,13 @@ func lookOf(state string) look {
 		return look{bad, "alert"}
 	case "long-held", "long wait":
 		return look{warn, "clock"}
-	case "pending", "queued", "waiting", "offered":
+	case "pending", "queued", "waiting", "offered", "paused":
 		return look{warn, "pause"}
 	case "running":
 		return look{active, "play"}
-	case "applied", "completed":
+	case "preparing", "starting", "copying", "catching up", "swapping", "cleaning up", "cancelling":
+		return look{active, "hourglass"}
+	case "applied", "completed", "ready to swap":
 		return look{good, "check"}
 	case "failed":
 		return look{bad, "cross"}

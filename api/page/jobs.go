@@ -58,6 +58,11 @@ func (c *call) askCancelJob() error {
 	if err != nil {
 		return err
 	}
+	if j.Change != "" {
+		if ch, err := c.service.Changes.Show(c.ctx, c.who, j.Change); err == nil && ch.Kind.IsOnline() {
+			return c.open(cancelOnlineDialog(ch))
+		}
+	}
 	return c.open(cancelJobDialog(j))
 }
 

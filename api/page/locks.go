@@ -281,6 +281,8 @@ func explainMode(r lockengine.Resource) string {
 	switch {
 	case r.Append:
 		return "Append: it only adds rows. It steps aside when someone is about to work on the whole table."
+	case r.Kind == lockengine.KindRebuild:
+		return "Exclusive, but for reads and appends: a rebuild or backfill is copying rows."
 	case r.BesideAppends:
 		return "Exclusive, but for appends: it only changes rows that are already there."
 	case r.Mode == lockengine.Shared && r.Kind == lockengine.KindRead:

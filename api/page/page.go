@@ -77,6 +77,17 @@ func New(serving context.Context, o *service.Service, log *zap.Logger) http.Hand
 		"POST /change/decline": (*call).declineOffer,
 		"POST /change/cancel":  (*call).cancelChange,
 
+		"GET /online/new":     (*call).askOnline,
+		"POST /online/new":    (*call).askOnline,
+		"POST /online/plan":   (*call).planOnline,
+		"POST /online/start":  (*call).startOnline,
+		"GET /online":         (*call).followOnline,
+		"POST /online/pause":  (*call).pause,
+		"POST /online/resume": (*call).resume,
+		"GET /online/swap":    (*call).askSwap,
+		"POST /online/swap":   (*call).swap,
+		"GET /online/cancel":  (*call).askCancelOnline,
+
 		"GET /jobs":         (*call).jobs,
 		"GET /job":          (*call).job,
 		"POST /job/start":   (*call).startLoad,

@@ -42,6 +42,8 @@ type tablePage struct {
 	jobs  joblog.Page
 	// mine are the viewer's changes that may still run, or were just turned away.
 	mine []change.Change
+	// online are its rebuilds and backfills.
+	online []change.Change
 	// failing are the viewer's changes that keep the table locked, unless the board shows them.
 	failing []*lease.Lease
 }
@@ -65,13 +67,14 @@ func (c *call) table() (err error) {
 	} else if t.failing, err = c.service.FailingChanges(c.ctx, c.who, t.Table); err != nil {
 		return err
 	}
-	var loadsErr, jobsErr, changesErr error
+	var loadsErr, jobsErr, changesErr, onlineErr error
 	if t.CanEdit {
 		t.mine, changesErr = c.openChanges(name)
 	}
+	t.online, onlineErr = c.onlineChanges(name)
 	t.loads, loadsErr = c.service.Loads.List(c.ctx, c.who, name)
 	t.jobs, jobsErr = c.service.Jobs.List(c.ctx, c.who, joblog.Filter{Table: name, Limit: jobsOfTable})
-	if err := cmp.Or(loadsErr, jobsErr, changesErr); err != nil {
+	if err := cmp.Or(loadsErr, jobsErr, changesErr, onlineErr); err != nil {
 		return err
 	}
 	return c.show(view{"Tables", name, true}, c.tableView(t))
@@ -81,7 +84,7 @@ func (c *call) table() (err error) {
 func (c *call) openChanges(table string) ([]change.Change, error) {
 	recent, err := c.service.Changes.List(c.ctx, c.who, schemachange.Filter{Table: table, Mine: true})
 	return slices.DeleteFunc(recent.Changes, func(ch change.Change) bool {
-		return ch.Status.Ended() && (ch.Status != change.Busy || time.Since(ch.EndedAt) > time.Minute)
+		return ch.Kind.IsOnline() || ch.Status.Ended() && (ch.Status != change.Busy || time.Since(ch.EndedAt) > time.Minute)
 	}), err
 }
 

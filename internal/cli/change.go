@@ -17,7 +17,8 @@ func init() {
 	register(func(a *app) *cobra.Command {
 		return group("change", "Change a table without colliding with its loads",
 			a.changeSubmit(), a.changeAccept(), a.changeDecline(), a.changeCancel(), a.changeShow(), a.changeList(),
-			a.changeBatch(), a.changeMigrate(), a.changeUpload(), a.changeSetSource())
+			a.changeBatch(), a.changeMigrate(), a.changeUpload(), a.changeSetSource(),
+			a.changeRebuild(), a.changeBackfill(), a.changePause(), a.changeResume(), a.changeSwap())
 	})
 }
 
@@ -71,12 +72,15 @@ when the table is free. --queue accepts that offer.`,
 			if err != nil {
 				return err
 			}
-			if flags.dryRun {
-				resp, err := c.DryRunWithResponse(ctx, rest.DryRunRequest{SQL: sql, Database: database})
-				if err != nil {
+			if flags.dryRun || maySwap.MatchString(sql) {
+				switch resp, err := c.DryRunWithResponse(ctx, rest.DryRunRequest{SQL: sql, Database: database}); {
+				case flags.dryRun && err != nil:
 					return err
+				case flags.dryRun:
+					return a.reportPreview(resp.JSON200)
+				case err == nil:
+					a.warn(resp.JSON200.Warnings)
 				}
-				return a.reportPreview(resp.JSON200)
 			}
 			req := rest.ChangeRequest{ID: flags.newID(), SQL: sql, Database: database, Queue: flags.queue, Deadline: flags.deadline.at}
 			resp, err := resend(ctx, "change", req.ID, func() (*rest.SubmitChangeResponse, error) { return c.SubmitChangeWithResponse(ctx, req) })
@@ -97,20 +101,9 @@ when the table is free. --queue accepts that offer.`,
 // fails the command. It leaves a change unfinished only if that is queued as a
 // job: a script's next line may count on one that ran straight away.
 func (a *app) conclude(ctx context.Context, c *rest.Client, now *rest.Change, wait bool) (err error) {
-	if id := now.ID; wait || now.Job == "" {
-		now, err = follow(ctx, a, "the change "+id, now, func(c *rest.Change) string {
-			if c.Status.Ended() || c.Status == change.Offered {
-				return ""
-			}
-			return because(c.Status, c.Reason)
-		}, func(seconds *float64) (*rest.Change, error) {
-			resp, err := c.GetChangeWithResponse(ctx, id, &rest.GetChangeParams{WaitSeconds: seconds})
-			if err != nil {
-				return nil, err
-			}
-			return resp.JSON200, nil
-		})
-		if err != nil {
+	a.warn(now.Warnings)
+	if wait || now.Job == "" {
+		if now, err = a.followChange(ctx, c, now); err != nil {
 			return err
 		}
 	}
@@ -123,8 +116,12 @@ func (a *app) conclude(ctx context.Context, c *rest.Client, now *rest.Change, wa
 	case change.Busy, change.Offered:
 		return lockengine.Errorf(lockengine.Busy, "%s was busy, and the change was not applied", now.Table)
 	default:
-		return lockengine.Errorf(lockengine.Failed, "the change “%s” on %s ended %s", now.Label, now.Table, withCause(now.Status, now.Error))
+		return endedOtherwise(now)
 	}
+}
+
+func endedOtherwise(c *rest.Change) error {
+	return lockengine.Errorf(lockengine.Failed, "the change “%s” on %s ended %s", c.Label, c.Table, withCause(c.Status, c.Error))
 }
 
 func withCause[S ~string](status S, cause *lockengine.Error) string {
@@ -169,18 +166,30 @@ func (a *app) changeDecline() *cobra.Command {
 }
 
 func (a *app) changeCancel() *cobra.Command {
-	return &cobra.Command{
+	var wait bool
+	cmd := &cobra.Command{
 		Use:   "cancel ID",
-		Short: "Cancel a change that still waits",
+		Short: "Cancel a change that still waits, or a rebuild or backfill up to its swap",
 		Args:  nonEmpty(1),
 		RunE: withClient(func(ctx context.Context, c *rest.Client, args []string) error {
 			resp, err := c.CancelChangeWithResponse(ctx, args[0])
 			if err != nil {
 				return err
 			}
-			return a.reportChange(resp.JSON200)
+			now := resp.JSON200
+			if wait {
+				if now, err = a.followChange(ctx, c, now); err != nil {
+					return err
+				}
+			}
+			if err := a.reportChange(now); err != nil || !now.Status.Ended() || now.Status == change.Cancelled {
+				return err
+			}
+			return endedOtherwise(now)
 		}),
 	}
+	cmd.Flags().BoolVar(&wait, "wait", false, "stay until a rebuild or backfill has cleaned up")
+	return cmd
 }
 
 func (a *app) changeShow() *cobra.Command {
@@ -243,7 +252,7 @@ func (a *app) changeList() *cobra.Command {
 			}
 			return report(a, rest.ChangeList{Changes: changes}, func(w io.Writer) {
 				printTable(w, "ID\tSUBMITTED\tPERSON\tTABLE\tSTATUS\tCHANGE", changes, func(c rest.Change) []string {
-					return []string{c.ID, clock(c.SubmittedAt), c.Person, c.Table, withLongWait(c.Status, c.LongWait), c.Label}
+					return []string{c.ID, clock(c.SubmittedAt), c.Person, c.Table, listedStatus(c), c.Label}
 				})
 			})
 		}),

@@ -81,8 +81,15 @@ busy does not stop the rest, and makes the command exit 1.
 			if err != nil {
 				return err
 			}
-			if flags.dryRun {
-				return a.previewBatch(ctx, c, file)
+			if flags.dryRun || maySwap.Match(file.content) {
+				switch resp, err := c.DryRunBatchWithBodyWithResponse(ctx, &rest.DryRunBatchParams{Database: file.database}, rest.BytesType, file.body()); {
+				case flags.dryRun && err != nil:
+					return err
+				case flags.dryRun:
+					return a.reportBatchPreview(resp.JSON200)
+				case err == nil:
+					a.warn(warningsOf(resp.JSON200))
+				}
 			}
 			id := flags.newID()
 			resp, err := resend(ctx, "batch", id, func() (*rest.RunBatchResponse, error) {
@@ -103,12 +110,7 @@ busy does not stop the rest, and makes the command exit 1.
 	return cmd
 }
 
-func (a *app) previewBatch(ctx context.Context, c *rest.Client, file sqlFile) error {
-	resp, err := c.DryRunBatchWithBodyWithResponse(ctx, &rest.DryRunBatchParams{Database: file.database}, rest.BytesType, file.body())
-	if err != nil {
-		return err
-	}
-	preview := resp.JSON200
+func (a *app) reportBatchPreview(preview *rest.BatchPreview) error {
 	if err := report(a, preview, func(w io.Writer) { printBatchPreview(w, preview) }); err != nil || preview.Refused == 0 {
 		return err
 	}
@@ -135,12 +137,16 @@ ends, unless it was queued without --wait.
 			if args[0] != "-" {
 				params.Name = new(strings.ToValidUTF8(filepath.Base(args[0]), "\uFFFD"))
 			}
-			if flags.dryRun {
-				resp, err := c.DryRunMigrationWithBodyWithResponse(ctx, &rest.DryRunMigrationParams{Name: params.Name, Database: file.database}, rest.BytesType, file.body())
-				if err != nil {
+			if flags.dryRun || maySwap.Match(file.content) {
+				dry := &rest.DryRunMigrationParams{Name: params.Name, Database: file.database}
+				switch resp, err := c.DryRunMigrationWithBodyWithResponse(ctx, dry, rest.BytesType, file.body()); {
+				case flags.dryRun && err != nil:
 					return err
+				case flags.dryRun:
+					return a.reportPreview(resp.JSON200)
+				case err == nil:
+					a.warn(resp.JSON200.Warnings)
 				}
-				return a.reportPreview(resp.JSON200)
 			}
 			if !flags.deadline.at.IsZero() {
 				params.Deadline = &flags.deadline.at

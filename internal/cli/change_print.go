@@ -17,6 +17,12 @@ func field(w io.Writer, name, value string) {
 	}
 }
 
+func fields(w io.Writer, name string, values []string) {
+	for _, value := range values {
+		field(w, name, value)
+	}
+}
+
 func causeFields(w io.Writer, reason *lockengine.Reason, cause *lockengine.Error) {
 	if reason != nil {
 		field(w, "Reason", reason.Message)
@@ -37,6 +43,7 @@ func (a *app) reportChange(c *rest.Change) error {
 	return report(a, c, func(w io.Writer) {
 		field(w, "Change", c.Label)
 		field(w, "Status", withLongWait(c.Status, c.LongWait))
+		progressFields(w, c)
 		field(w, "ID", c.ID)
 		field(w, "Tables", listed(c.Tables))
 		field(w, "Database", c.Database)
@@ -52,12 +59,20 @@ func (a *app) reportChange(c *rest.Change) error {
 			field(w, "Rows", strconv.FormatInt(c.Rows, 10))
 		}
 		skippedFields(w, c.Skipped)
+		if !a.warned {
+			fields(w, "Warning", c.Warnings)
+		}
+		if c.Online != "" {
+			fields(w, "Note", c.Notes)
+		}
 		causeFields(w, c.Reason, c.Error)
 		if c.Kind == change.KindMigration {
 			fmt.Fprintln(w)
 			printTable(w, "LINE\tAPPLIED\tSTATEMENT", c.Statements, func(s change.Statement) []string {
 				return []string{strconv.Itoa(s.Line), yesNo(s.Applied), s.SQL}
 			})
+		} else if c.Online != "" && len(c.Statements) > 0 {
+			printDefinition(w, c.Statements[0].SQL)
 		} else if len(c.Statements) > 0 {
 			field(w, "SQL", c.Statements[0].SQL)
 		}
@@ -87,25 +102,37 @@ func (a *app) reportPreview(p *rest.Preview) error {
 func printPreview(w io.Writer, p *rest.Preview) {
 	field(w, "Change", p.Label)
 	field(w, "Class", string(p.Class))
+	lockFields(w, p)
+	field(w, "Can queue", yesNo(p.CanQueue))
+	waitFields(w, p)
+	fields(w, "Warning", p.Warnings)
+	skippedFields(w, p.Skipped)
+	if len(p.Statements) > 0 {
+		fmt.Fprintln(w)
+		printTable(w, "LINE\tSTATEMENT", p.Statements, func(s change.Statement) []string { return []string{strconv.Itoa(s.Line), s.SQL} })
+	}
+}
+
+func lockFields(w io.Writer, p *rest.Preview) {
 	for _, r := range p.Resources {
 		lock := string(r.Mode) + " on " + r.String()
+		if r.Kind == lockengine.KindRebuild {
+			lock += ", beside reads and inserts"
+		}
 		if r.Via != "" {
 			lock += " (" + r.Via + ")"
 		}
 		field(w, "Locks", lock)
 	}
 	field(w, "Reads", listed(p.Reads))
-	field(w, "Can queue", yesNo(p.CanQueue))
+}
+
+func waitFields(w io.Writer, p *rest.Preview) {
 	for _, reason := range p.WaitsFor {
 		field(w, "Waits for", reason.Message)
 	}
 	if len(p.WaitsFor) == 0 {
 		field(w, "Waits for", "nothing")
-	}
-	skippedFields(w, p.Skipped)
-	if len(p.Statements) > 0 {
-		fmt.Fprintln(w)
-		printTable(w, "LINE\tSTATEMENT", p.Statements, func(s change.Statement) []string { return []string{strconv.Itoa(s.Line), s.SQL} })
 	}
 }
 

@@ -37,26 +37,17 @@ func mayHaveArrived(ctx context.Context, noun, id string, err error) error {
 // followPoll is how soon a new reason for waiting shows. An ending shows at once.
 const followPoll = 2 * time.Second
 
-// follow stays until a change or job has ended, through any outage, and says on
-// stderr what it waits for. progress is empty once it has ended.
-func follow[T any](ctx context.Context, a *app, name string, now *T, progress func(*T) string, wait func(seconds *float64) (*T, error)) (*T, error) {
-	var said string
-	say := func(text string) {
-		if text != said {
-			said = text
-			sayf(a.stderr, "tablelock: %s", text)
-		}
-	}
-	if progress(now) != "" {
-		say(name + " is " + progress(now))
-	}
-	for progress(now) != "" {
-		next, err := wait(new(followPoll.Seconds()))
+// follow stays until a change or job has ended, through any outage. show tells
+// how it stands on line, and reports whether it goes on.
+func follow[T any](ctx context.Context, line *statusLine, name string, now *T, show func(*T) bool, wait func() (*T, error)) (*T, error) {
+	defer line.clear()
+	for goesOn := show(now); goesOn; {
+		next, err := wait()
 		switch {
 		case ctx.Err() != nil:
 			return nil, lockengine.Errorf(lockengine.Failed, "stopped waiting; %s goes on without this command", name)
 		case errors.Is(err, lockengine.Unavailable):
-			say(err.Error() + "; trying again")
+			line.say(err.Error() + "; trying again")
 			select {
 			case <-ctx.Done():
 			case <-time.After(time.Second):
@@ -64,9 +55,7 @@ func follow[T any](ctx context.Context, a *app, name string, now *T, progress fu
 		case err != nil:
 			return nil, err
 		default:
-			if now = next; progress(now) != "" {
-				say(name + " is " + progress(now))
-			}
+			now, goesOn = next, show(next)
 		}
 	}
 	return now, nil

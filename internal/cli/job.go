@@ -107,12 +107,13 @@ func getJob(ctx context.Context, c *rest.Client, id string, waitSeconds *float64
 // reportJob prints a job. With wait it first lets the job end, and fails unless it completed.
 func (a *app) reportJob(ctx context.Context, c *rest.Client, j *rest.Job, wait bool) (err error) {
 	if id := j.ID; wait {
-		j, err = follow(ctx, a, "the job "+id, j, func(j *rest.Job) string {
-			if j.Status.Ended() {
-				return ""
+		line, name := &statusLine{w: a.stderr}, "the job "+id
+		j, err = follow(ctx, line, name, j, func(j *rest.Job) bool {
+			if !j.Status.Ended() {
+				line.say(name + " is " + because(j.Status, j.Reason))
 			}
-			return because(j.Status, j.Reason)
-		}, func(seconds *float64) (*rest.Job, error) { return getJob(ctx, c, id, seconds) })
+			return !j.Status.Ended()
+		}, func() (*rest.Job, error) { return getJob(ctx, c, id, new(followPoll.Seconds())) })
 		if err != nil {
 			return err
 		}

@@ -22,6 +22,8 @@ type app struct {
 	reported bool
 	// started is set once the arguments have been accepted.
 	started bool
+	// warned is set once a change's warnings are on stderr.
+	warned bool
 }
 
 var commands []func(*app) *cobra.Command

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 	"golang.org/x/text/language"
 	"golang.org/x/text/message"
 
@@ -82,8 +81,8 @@ func counted[N int | int64 | uint64](n N, noun string) string {
 
 // scanProgress rewrites one line on a terminal. Elsewhere it writes a line for each tenth.
 func scanProgress(w io.Writer) func(done, total int64) {
-	file, isFile := w.(*os.File)
-	redraw, shown := isFile && term.IsTerminal(int(file.Fd())), int64(-1)
+	_, redraw := terminalWidth(w)
+	shown := int64(-1)
 	return func(done, total int64) {
 		line := fmt.Sprintf("Read %s of %s log rows (%d%%)", grouped(done), grouped(total), 100*done/total)
 		switch tenth := 10 * done / total; {

@@ -8,6 +8,7 @@ import (
 	"github.com/tablelock/tablelock/internal/load"
 	"github.com/tablelock/tablelock/internal/model/access"
 	"github.com/tablelock/tablelock/internal/model/job"
+	"github.com/tablelock/tablelock/internal/model/progress"
 	"github.com/tablelock/tablelock/internal/postgres/query"
 	"github.com/tablelock/tablelock/internal/temporal/queued"
 	"github.com/tablelock/tablelock/lockengine"
@@ -39,6 +40,18 @@ func (s *Log) Cancel(ctx context.Context, p access.Principal, id string) (job.Jo
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	return s.Wait(ctx, p, e.ID)
+}
+
+// canCancel reports whether the person may cancel a job, and it is not too late.
+func (s *Log) canCancel(ctx context.Context, p access.Principal, e *entry) (bool, error) {
+	switch allowed := s.mayCancel(p, e.Job) == nil; {
+	case !allowed, e.Status.Ended():
+		return false, nil
+	case e.Status == job.Running && e.online:
+		c, err := s.changes.Show(ctx, p, e.ID)
+		return progress.CanStop(c), err
+	}
+	return e.Status == job.Pending || e.Kind != job.KindChange, nil
 }
 
 func (s *Log) cancelOther(ctx context.Context, p access.Principal, e *entry) error {

@@ -39,6 +39,9 @@ func (s *Log) readChange(ctx context.Context, kind job.Kind, id string) (*entry,
 		ID: id, Kind: kind, Name: c.Label, Status: ofChange[c.Status], Scope: "schema change", Person: c.Person, Tables: c.Tables, Change: c.ID, Workflow: c.Workflow, Error: c.Error,
 		Times: job.Times{CreatedAt: *cmp.Or(c.QueuedAt, &c.SubmittedAt), StartedAt: postgres.Time(c.StartedAt), EndedAt: ended}, Temporal: s.own(schemachange.WorkflowPrefix, c.ID),
 	}}
+	if e.online = c.Kind.IsOnline(); e.online {
+		e.Scope = string(c.Kind)
+	}
 	switch {
 	case isFailure:
 		e.Scope, e.Temporal, e.CreatedAt, e.StartedAt = "failed change", s.own(schemachange.FailurePrefix, c.ID), ended, ended
@@ -68,7 +71,9 @@ func (s *Log) complete(ctx context.Context, p access.Principal, e *entry) (err e
 	}
 	e.Measure(e.now)
 	e.LongWait = e.Kind == job.KindChange && e.Status == job.Pending && e.now.Sub(e.CreatedAt) >= s.config.Timing.LongWait
-	e.CanCancel = s.mayCancel(p, e.Job) == nil && (e.Status == job.Pending || e.Status == job.Running && e.Kind != job.KindChange)
+	if err == nil {
+		e.CanCancel, err = s.canCancel(ctx, p, e)
+	}
 	return err
 }
 

@@ -55,9 +55,11 @@ type entry struct {
 	lease, childRun string
 	// ranAtOnce marks a change that was never queued, whose lease names no job.
 	ranAtOnce bool
-	skipped   []change.Skipped
-	leases    []*lease.Lease
-	now       time.Time
+	// online marks a rebuild or backfill.
+	online  bool
+	skipped []change.Skipped
+	leases  []*lease.Lease
+	now     time.Time
 }
 
 // read returns the job of that kind, or nil. One that tablelock did not start has no kind yet.

@@ -247,6 +247,23 @@ type AuditRecord struct {
 	Target  string `json:"target"`
 }
 
+// BackfillRequest defines model for BackfillRequest.
+type BackfillRequest struct {
+	// Database The database of tables that are named without one, unquoted. Left out, it is the server's.
+	Database DatabaseName `json:"database,omitempty,omitzero"`
+	Deadline Time         `json:"deadline,omitempty,omitzero"`
+
+	// Force Start in spite of the plan's obstacles.
+	Force Force `json:"force,omitempty,omitzero"`
+
+	// ID Made by the client from letters, digits, `-`, `_` and `.`. Sending it again gives the same change or job, so a
+	// retry after a lost connection is safe. Left out, the server makes one.
+	ID ClientID `json:"id,omitempty,omitzero"`
+
+	// SQL The view's `CREATE MATERIALIZED VIEW`.
+	SQL string `json:"sql"`
+}
+
 // BatchPreview defines model for BatchPreview.
 type BatchPreview = change.BatchPreview
 
@@ -334,6 +351,9 @@ type FencingToken struct {
 	Table   string `json:"table,omitempty,omitzero"`
 	Token   uint64 `json:"token"`
 }
+
+// Force Start in spite of the plan's obstacles.
+type Force = bool
 
 // HistoryList defines model for HistoryList.
 type HistoryList struct {
@@ -530,6 +550,9 @@ type Offer = change.Offer
 // Permissions defines model for Permissions.
 type Permissions = []access.Permission
 
+// Plan What a rebuild or backfill would do.
+type Plan = change.Plan
+
 // Preview defines model for Preview.
 type Preview = change.Preview
 
@@ -558,8 +581,41 @@ type Process struct {
 	Version string `json:"version,omitempty,omitzero"`
 }
 
+// Progress How far a rebuild or backfill has come. After its end this stays as it last was.
+type Progress = change.Progress
+
 // Reason Why a request waits.
 type Reason = lockengine.Reason
+
+// RebuildRequest What it leaves out stays as it is.
+type RebuildRequest struct {
+	// Database The database of tables that are named without one, unquoted. Left out, it is the server's.
+	Database DatabaseName `json:"database,omitempty,omitzero"`
+	Deadline Time         `json:"deadline,omitempty,omitzero"`
+
+	// Engine The new engine, with its arguments.
+	Engine string `json:"engine,omitempty,omitzero"`
+
+	// Force Start in spite of the plan's obstacles.
+	Force Force `json:"force,omitempty,omitzero"`
+
+	// HoldSwap Keep the copy current until `swapChange` is called.
+	HoldSwap bool `json:"hold_swap,omitempty,omitzero"`
+
+	// ID Made by the client from letters, digits, `-`, `_` and `.`. Sending it again gives the same change or job, so a
+	// retry after a lost connection is safe. Left out, the server makes one.
+	ID ClientID `json:"id,omitempty,omitzero"`
+
+	// Like An empty table whose whole definition is taken, before the three above.
+	Like string `json:"like,omitempty,omitzero"`
+
+	// OrderBy The new sorting key.
+	OrderBy string `json:"order_by,omitempty,omitzero"`
+
+	// PartitionBy The new partition key.
+	PartitionBy string `json:"partition_by,omitempty,omitzero"`
+	Table       string `json:"table"`
+}
 
 // ReleaseRequest defines model for ReleaseRequest.
 type ReleaseRequest struct {
@@ -733,6 +789,9 @@ type Waiter struct {
 	Table          string `json:"table"`
 	Transformation string `json:"transformation,omitempty,omitzero"`
 }
+
+// Warnings Risks that do not stop the change. Show them to the person.
+type Warnings = []string
 
 // ChangeID defines model for ChangeID.
 type ChangeID = string
@@ -1094,6 +1153,9 @@ type SetRolesJSONBody struct {
 	Roles RoleNames `json:"roles"`
 }
 
+// SubmitBackfillJSONRequestBody defines body for SubmitBackfill for application/json ContentType.
+type SubmitBackfillJSONRequestBody = BackfillRequest
+
 // SubmitChangeJSONRequestBody defines body for SubmitChange for application/json ContentType.
 type SubmitChangeJSONRequestBody = ChangeRequest
 
@@ -1102,6 +1164,12 @@ type AcceptChangeJSONRequestBody = AcceptRequest
 
 // DryRunJSONRequestBody defines body for DryRun for application/json ContentType.
 type DryRunJSONRequestBody = DryRunRequest
+
+// DryRunBackfillJSONRequestBody defines body for DryRunBackfill for application/json ContentType.
+type DryRunBackfillJSONRequestBody = BackfillRequest
+
+// DryRunRebuildJSONRequestBody defines body for DryRunRebuild for application/json ContentType.
+type DryRunRebuildJSONRequestBody = RebuildRequest
 
 // StartJobJSONRequestBody defines body for StartJob for application/json ContentType.
 type StartJobJSONRequestBody = JobRequest
@@ -1129,6 +1197,9 @@ type KillMutationJSONRequestBody = KillMutationRequest
 
 // ReleaseNowJSONRequestBody defines body for ReleaseNow for application/json ContentType.
 type ReleaseNowJSONRequestBody = ActionRequest
+
+// SubmitRebuildJSONRequestBody defines body for SubmitRebuild for application/json ContentType.
+type SubmitRebuildJSONRequestBody = RebuildRequest
 
 // DeclareGoneJSONRequestBody defines body for DeclareGone for application/json ContentType.
 type DeclareGoneJSONRequestBody = DeclareGoneRequest
@@ -1227,6 +1298,24 @@ type ClientInterface interface {
 	// Corresponds with GET /audit (the `ListAudit` operationId).
 	ListAudit(ctx context.Context, params *ListAuditParams, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// SubmitBackfillWithBody Create a materialized view, and fill its target from the rows already there
+	//
+	// Answers as `submitRebuild` does.
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /backfills (the `SubmitBackfill` operationId).
+	SubmitBackfillWithBody(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// SubmitBackfill Create a materialized view, and fill its target from the rows already there
+	//
+	// Answers as `submitRebuild` does.
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with POST /backfills (the `SubmitBackfill` operationId).
+	SubmitBackfill(ctx context.Context, body SubmitBackfillJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// RunBatchWithBody Apply a file of independent statements, each tried once
 	//
 	// Answers when the last has ended. A busy or failed statement does not stop the rest. The rollback
@@ -1291,9 +1380,10 @@ type ClientInterface interface {
 	// Corresponds with POST /changes/{id}/accept (the `AcceptChange` operationId).
 	AcceptChange(ctx context.Context, id ChangeID, body AcceptChangeJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
-	// CancelChange Cancel a change that is still waiting
+	// CancelChange Cancel a change that is still waiting, or a rebuild or backfill up to its swap
 	//
 	// For its owner, or anyone with `locks:manage`. Too late is `already_running` or `already_ended`.
+	// A rebuild or backfill stays `running`, with `progress.cancelling`, until it has cleaned up.
 	//
 	// Corresponds with POST /changes/{id}/cancel (the `CancelChange` operationId).
 	CancelChange(ctx context.Context, id ChangeID, reqEditors ...RequestEditorFn) (*http.Response, error)
@@ -1304,6 +1394,27 @@ type ClientInterface interface {
 	//
 	// Corresponds with POST /changes/{id}/decline (the `DeclineChange` operationId).
 	DeclineChange(ctx context.Context, id ChangeID, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// PauseChange Pause a rebuild or backfill
+	//
+	// For its owner, or anyone with `locks:manage`. It stops after the piece that it is copying, and keeps its lock.
+	//
+	// Corresponds with POST /changes/{id}/pause (the `PauseChange` operationId).
+	PauseChange(ctx context.Context, id ChangeID, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// ResumeChange Resume a paused rebuild or backfill
+	//
+	// For its owner, or anyone with `locks:manage`.
+	//
+	// Corresponds with POST /changes/{id}/resume (the `ResumeChange` operationId).
+	ResumeChange(ctx context.Context, id ChangeID, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// SwapChange Let a rebuild that holds its swap go on to it
+	//
+	// For its owner, or anyone with `locks:manage`. It answers at once, and the swap follows when the copy is current.
+	//
+	// Corresponds with POST /changes/{id}/swap (the `SwapChange` operationId).
+	SwapChange(ctx context.Context, id ChangeID, reqEditors ...RequestEditorFn) (*http.Response, error)
 
 	// DryRunWithBody Show what a statement would lock and wait for
 	//
@@ -1319,6 +1430,24 @@ type ClientInterface interface {
 	// Corresponds with POST /dry-runs (the `DryRun` operationId).
 	DryRun(ctx context.Context, body DryRunJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// DryRunBackfillWithBody Show the plan of a backfill
+	//
+	// Takes the body of `submitBackfill`, whose `id`, `force` and `deadline` have no effect here.
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /dry-runs/backfill (the `DryRunBackfill` operationId).
+	DryRunBackfillWithBody(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// DryRunBackfill Show the plan of a backfill
+	//
+	// Takes the body of `submitBackfill`, whose `id`, `force` and `deadline` have no effect here.
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with POST /dry-runs/backfill (the `DryRunBackfill` operationId).
+	DryRunBackfill(ctx context.Context, body DryRunBackfillJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// DryRunBatchWithBody Show what each statement of a batch would lock and wait for
 	//
 	// Takes any type of body and a specified content type.
@@ -1332,6 +1461,24 @@ type ClientInterface interface {
 	//
 	// Corresponds with POST /dry-runs/migration (the `DryRunMigration` operationId).
 	DryRunMigrationWithBody(ctx context.Context, params *DryRunMigrationParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// DryRunRebuildWithBody Show the plan of a rebuild
+	//
+	// Takes the body of `submitRebuild`, whose `id`, `force` and `deadline` have no effect here.
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /dry-runs/rebuild (the `DryRunRebuild` operationId).
+	DryRunRebuildWithBody(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// DryRunRebuild Show the plan of a rebuild
+	//
+	// Takes the body of `submitRebuild`, whose `id`, `force` and `deadline` have no effect here.
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with POST /dry-runs/rebuild (the `DryRunRebuild` operationId).
+	DryRunRebuild(ctx context.Context, body DryRunRebuildJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
 	// FollowEvents Hear of the endings of one's own changes and jobs
 	//
@@ -1607,6 +1754,26 @@ type ClientInterface interface {
 	// Corresponds with POST /migrations (the `Migrate` operationId).
 	MigrateWithBody(ctx context.Context, params *MigrateParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// SubmitRebuildWithBody Give a MergeTree table a new definition while inserts go on
+	//
+	// Answers at once with the change, `queued` or `running`; read it again for its `progress`. There is no offer.
+	// A plan with obstacles is the problem `conflict`, unless `force` is set.
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /rebuilds (the `SubmitRebuild` operationId).
+	SubmitRebuildWithBody(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// SubmitRebuild Give a MergeTree table a new definition while inserts go on
+	//
+	// Answers at once with the change, `queued` or `running`; read it again for its `progress`. There is no offer.
+	// A plan with obstacles is the problem `conflict`, unless `force` is set.
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with POST /rebuilds (the `SubmitRebuild` operationId).
+	SubmitRebuild(ctx context.Context, body SubmitRebuildJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// DeclareGoneWithBody Stop waiting for a replica that is down or cannot replicate
 	//
 	// No release waits for it until it works again. If it is in fact running, one holder's work there may overlap
@@ -1754,6 +1921,44 @@ func (c *RawClient) ListAudit(ctx context.Context, params *ListAuditParams, reqE
 	return c.Client.Do(req)
 }
 
+// SubmitBackfillWithBody Create a materialized view, and fill its target from the rows already there
+//
+// Answers as `submitRebuild` does.
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /backfills (the `SubmitBackfill` operationId).
+func (c *RawClient) SubmitBackfillWithBody(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewSubmitBackfillRequestWithBody(c.Server, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// SubmitBackfill Create a materialized view, and fill its target from the rows already there
+//
+// Answers as `submitRebuild` does.
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with POST /backfills (the `SubmitBackfill` operationId).
+func (c *RawClient) SubmitBackfill(ctx context.Context, body SubmitBackfillJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewSubmitBackfillRequest(c.Server, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
 // RunBatchWithBody Apply a file of independent statements, each tried once
 //
 // Answers when the last has ended. A busy or failed statement does not stop the rest. The rollback
@@ -1888,9 +2093,10 @@ func (c *RawClient) AcceptChange(ctx context.Context, id ChangeID, body AcceptCh
 	return c.Client.Do(req)
 }
 
-// CancelChange Cancel a change that is still waiting
+// CancelChange Cancel a change that is still waiting, or a rebuild or backfill up to its swap
 //
 // For its owner, or anyone with `locks:manage`. Too late is `already_running` or `already_ended`.
+// A rebuild or backfill stays `running`, with `progress.cancelling`, until it has cleaned up.
 //
 // Corresponds with POST /changes/{id}/cancel (the `CancelChange` operationId).
 func (c *RawClient) CancelChange(ctx context.Context, id ChangeID, reqEditors ...RequestEditorFn) (*http.Response, error) {
@@ -1912,6 +2118,57 @@ func (c *RawClient) CancelChange(ctx context.Context, id ChangeID, reqEditors ..
 // Corresponds with POST /changes/{id}/decline (the `DeclineChange` operationId).
 func (c *RawClient) DeclineChange(ctx context.Context, id ChangeID, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewDeclineChangeRequest(c.Server, id)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// PauseChange Pause a rebuild or backfill
+//
+// For its owner, or anyone with `locks:manage`. It stops after the piece that it is copying, and keeps its lock.
+//
+// Corresponds with POST /changes/{id}/pause (the `PauseChange` operationId).
+func (c *RawClient) PauseChange(ctx context.Context, id ChangeID, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewPauseChangeRequest(c.Server, id)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// ResumeChange Resume a paused rebuild or backfill
+//
+// For its owner, or anyone with `locks:manage`.
+//
+// Corresponds with POST /changes/{id}/resume (the `ResumeChange` operationId).
+func (c *RawClient) ResumeChange(ctx context.Context, id ChangeID, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewResumeChangeRequest(c.Server, id)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// SwapChange Let a rebuild that holds its swap go on to it
+//
+// For its owner, or anyone with `locks:manage`. It answers at once, and the swap follows when the copy is current.
+//
+// Corresponds with POST /changes/{id}/swap (the `SwapChange` operationId).
+func (c *RawClient) SwapChange(ctx context.Context, id ChangeID, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewSwapChangeRequest(c.Server, id)
 	if err != nil {
 		return nil, err
 	}
@@ -1956,6 +2213,44 @@ func (c *RawClient) DryRun(ctx context.Context, body DryRunJSONRequestBody, reqE
 	return c.Client.Do(req)
 }
 
+// DryRunBackfillWithBody Show the plan of a backfill
+//
+// Takes the body of `submitBackfill`, whose `id`, `force` and `deadline` have no effect here.
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /dry-runs/backfill (the `DryRunBackfill` operationId).
+func (c *RawClient) DryRunBackfillWithBody(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewDryRunBackfillRequestWithBody(c.Server, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// DryRunBackfill Show the plan of a backfill
+//
+// Takes the body of `submitBackfill`, whose `id`, `force` and `deadline` have no effect here.
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with POST /dry-runs/backfill (the `DryRunBackfill` operationId).
+func (c *RawClient) DryRunBackfill(ctx context.Context, body DryRunBackfillJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewDryRunBackfillRequest(c.Server, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
 // DryRunBatchWithBody Show what each statement of a batch would lock and wait for
 //
 // Takes any type of body and a specified content type.
@@ -1980,6 +2275,44 @@ func (c *RawClient) DryRunBatchWithBody(ctx context.Context, params *DryRunBatch
 // Corresponds with POST /dry-runs/migration (the `DryRunMigration` operationId).
 func (c *RawClient) DryRunMigrationWithBody(ctx context.Context, params *DryRunMigrationParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewDryRunMigrationRequestWithBody(c.Server, params, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// DryRunRebuildWithBody Show the plan of a rebuild
+//
+// Takes the body of `submitRebuild`, whose `id`, `force` and `deadline` have no effect here.
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /dry-runs/rebuild (the `DryRunRebuild` operationId).
+func (c *RawClient) DryRunRebuildWithBody(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewDryRunRebuildRequestWithBody(c.Server, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// DryRunRebuild Show the plan of a rebuild
+//
+// Takes the body of `submitRebuild`, whose `id`, `force` and `deadline` have no effect here.
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with POST /dry-runs/rebuild (the `DryRunRebuild` operationId).
+func (c *RawClient) DryRunRebuild(ctx context.Context, body DryRunRebuildJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewDryRunRebuildRequest(c.Server, body)
 	if err != nil {
 		return nil, err
 	}
@@ -2584,6 +2917,46 @@ func (c *RawClient) MigrateWithBody(ctx context.Context, params *MigrateParams, 
 	return c.Client.Do(req)
 }
 
+// SubmitRebuildWithBody Give a MergeTree table a new definition while inserts go on
+//
+// Answers at once with the change, `queued` or `running`; read it again for its `progress`. There is no offer.
+// A plan with obstacles is the problem `conflict`, unless `force` is set.
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /rebuilds (the `SubmitRebuild` operationId).
+func (c *RawClient) SubmitRebuildWithBody(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewSubmitRebuildRequestWithBody(c.Server, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// SubmitRebuild Give a MergeTree table a new definition while inserts go on
+//
+// Answers at once with the change, `queued` or `running`; read it again for its `progress`. There is no offer.
+// A plan with obstacles is the problem `conflict`, unless `force` is set.
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with POST /rebuilds (the `SubmitRebuild` operationId).
+func (c *RawClient) SubmitRebuild(ctx context.Context, body SubmitRebuildJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewSubmitRebuildRequest(c.Server, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
 // DeclareGoneWithBody Stop waiting for a replica that is down or cannot replicate
 //
 // No release waits for it until it works again. If it is in fact running, one holder's work there may overlap
@@ -3019,6 +3392,46 @@ func NewListAuditRequest(server string, params *ListAuditParams) (*http.Request,
 	return req, nil
 }
 
+// NewSubmitBackfillRequest calls the generic SubmitBackfill builder with application/json body
+func NewSubmitBackfillRequest(server string, body SubmitBackfillJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewSubmitBackfillRequestWithBody(server, "application/json", bodyReader)
+}
+
+// NewSubmitBackfillRequestWithBody constructs an http.Request for the SubmitBackfill method, with any body, and a specified content type
+func NewSubmitBackfillRequestWithBody(server string, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/backfills"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
 // NewRunBatchRequestWithBody constructs an http.Request for the RunBatch method, with any body, and a specified content type
 func NewRunBatchRequestWithBody(server string, params *RunBatchParams, contentType string, body io.Reader) (*http.Request, error) {
 	var err error
@@ -3405,6 +3818,108 @@ func NewDeclineChangeRequest(server string, id ChangeID) (*http.Request, error) 
 	return req, nil
 }
 
+// NewPauseChangeRequest constructs an http.Request for the PauseChange method
+func NewPauseChangeRequest(server string, id ChangeID) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "id", id, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/changes/" + pathParam0 + "/pause"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewResumeChangeRequest constructs an http.Request for the ResumeChange method
+func NewResumeChangeRequest(server string, id ChangeID) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "id", id, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/changes/" + pathParam0 + "/resume"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewSwapChangeRequest constructs an http.Request for the SwapChange method
+func NewSwapChangeRequest(server string, id ChangeID) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "id", id, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/changes/" + pathParam0 + "/swap"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
 // NewDryRunRequest calls the generic DryRun builder with application/json body
 func NewDryRunRequest(server string, body DryRunJSONRequestBody) (*http.Request, error) {
 	var bodyReader io.Reader
@@ -3426,6 +3941,46 @@ func NewDryRunRequestWithBody(server string, contentType string, body io.Reader)
 	}
 
 	operationPath := "/dry-runs"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
+// NewDryRunBackfillRequest calls the generic DryRunBackfill builder with application/json body
+func NewDryRunBackfillRequest(server string, body DryRunBackfillJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewDryRunBackfillRequestWithBody(server, "application/json", bodyReader)
+}
+
+// NewDryRunBackfillRequestWithBody constructs an http.Request for the DryRunBackfill method, with any body, and a specified content type
+func NewDryRunBackfillRequestWithBody(server string, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/dry-runs/backfill"
 	if operationPath[0] == '/' {
 		operationPath = "." + operationPath
 	}
@@ -3557,6 +4112,46 @@ func NewDryRunMigrationRequestWithBody(server string, params *DryRunMigrationPar
 			rawQueryFragments = append(rawQueryFragments, encoded)
 		}
 		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
+// NewDryRunRebuildRequest calls the generic DryRunRebuild builder with application/json body
+func NewDryRunRebuildRequest(server string, body DryRunRebuildJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewDryRunRebuildRequestWithBody(server, "application/json", bodyReader)
+}
+
+// NewDryRunRebuildRequestWithBody constructs an http.Request for the DryRunRebuild method, with any body, and a specified content type
+func NewDryRunRebuildRequestWithBody(server string, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/dry-runs/rebuild"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
 	}
 
 	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
@@ -5018,6 +5613,46 @@ func NewMigrateRequestWithBody(server string, params *MigrateParams, contentType
 	return req, nil
 }
 
+// NewSubmitRebuildRequest calls the generic SubmitRebuild builder with application/json body
+func NewSubmitRebuildRequest(server string, body SubmitRebuildJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewSubmitRebuildRequestWithBody(server, "application/json", bodyReader)
+}
+
+// NewSubmitRebuildRequestWithBody constructs an http.Request for the SubmitRebuild method, with any body, and a specified content type
+func NewSubmitRebuildRequestWithBody(server string, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/rebuilds"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
 // NewDeclareGoneRequest calls the generic DeclareGone builder with application/json body
 func NewDeclareGoneRequest(server string, body DeclareGoneJSONRequestBody) (*http.Request, error) {
 	var bodyReader io.Reader
@@ -5830,6 +6465,24 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with GET /audit (the `ListAudit` operationId).
 	ListAuditWithResponse(ctx context.Context, params *ListAuditParams, reqEditors ...RequestEditorFn) (*ListAuditResponse, error)
 
+	// SubmitBackfillWithBodyWithResponse Create a materialized view, and fill its target from the rows already there
+	//
+	// Answers as `submitRebuild` does.
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /backfills (the `SubmitBackfill` operationId).
+	SubmitBackfillWithBodyWithResponse(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*SubmitBackfillResponse, error)
+
+	// SubmitBackfillWithResponse Create a materialized view, and fill its target from the rows already there
+	//
+	// Answers as `submitRebuild` does.
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /backfills (the `SubmitBackfill` operationId).
+	SubmitBackfillWithResponse(ctx context.Context, body SubmitBackfillJSONRequestBody, reqEditors ...RequestEditorFn) (*SubmitBackfillResponse, error)
+
 	// RunBatchWithBodyWithResponse Apply a file of independent statements, each tried once
 	//
 	// Answers when the last has ended. A busy or failed statement does not stop the rest. The rollback
@@ -5898,9 +6551,10 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with POST /changes/{id}/accept (the `AcceptChange` operationId).
 	AcceptChangeWithResponse(ctx context.Context, id ChangeID, body AcceptChangeJSONRequestBody, reqEditors ...RequestEditorFn) (*AcceptChangeResponse, error)
 
-	// CancelChangeWithResponse Cancel a change that is still waiting
+	// CancelChangeWithResponse Cancel a change that is still waiting, or a rebuild or backfill up to its swap
 	//
 	// For its owner, or anyone with `locks:manage`. Too late is `already_running` or `already_ended`.
+	// A rebuild or backfill stays `running`, with `progress.cancelling`, until it has cleaned up.
 	//
 	// Returns a wrapper object for the known response body format(s).
 	//
@@ -5916,6 +6570,33 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with POST /changes/{id}/decline (the `DeclineChange` operationId).
 	DeclineChangeWithResponse(ctx context.Context, id ChangeID, reqEditors ...RequestEditorFn) (*DeclineChangeResponse, error)
 
+	// PauseChangeWithResponse Pause a rebuild or backfill
+	//
+	// For its owner, or anyone with `locks:manage`. It stops after the piece that it is copying, and keeps its lock.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /changes/{id}/pause (the `PauseChange` operationId).
+	PauseChangeWithResponse(ctx context.Context, id ChangeID, reqEditors ...RequestEditorFn) (*PauseChangeResponse, error)
+
+	// ResumeChangeWithResponse Resume a paused rebuild or backfill
+	//
+	// For its owner, or anyone with `locks:manage`.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /changes/{id}/resume (the `ResumeChange` operationId).
+	ResumeChangeWithResponse(ctx context.Context, id ChangeID, reqEditors ...RequestEditorFn) (*ResumeChangeResponse, error)
+
+	// SwapChangeWithResponse Let a rebuild that holds its swap go on to it
+	//
+	// For its owner, or anyone with `locks:manage`. It answers at once, and the swap follows when the copy is current.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /changes/{id}/swap (the `SwapChange` operationId).
+	SwapChangeWithResponse(ctx context.Context, id ChangeID, reqEditors ...RequestEditorFn) (*SwapChangeResponse, error)
+
 	// DryRunWithBodyWithResponse Show what a statement would lock and wait for
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
@@ -5930,6 +6611,24 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with POST /dry-runs (the `DryRun` operationId).
 	DryRunWithResponse(ctx context.Context, body DryRunJSONRequestBody, reqEditors ...RequestEditorFn) (*DryRunResponse, error)
 
+	// DryRunBackfillWithBodyWithResponse Show the plan of a backfill
+	//
+	// Takes the body of `submitBackfill`, whose `id`, `force` and `deadline` have no effect here.
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /dry-runs/backfill (the `DryRunBackfill` operationId).
+	DryRunBackfillWithBodyWithResponse(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*DryRunBackfillResponse, error)
+
+	// DryRunBackfillWithResponse Show the plan of a backfill
+	//
+	// Takes the body of `submitBackfill`, whose `id`, `force` and `deadline` have no effect here.
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /dry-runs/backfill (the `DryRunBackfill` operationId).
+	DryRunBackfillWithResponse(ctx context.Context, body DryRunBackfillJSONRequestBody, reqEditors ...RequestEditorFn) (*DryRunBackfillResponse, error)
+
 	// DryRunBatchWithBodyWithResponse Show what each statement of a batch would lock and wait for
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
@@ -5943,6 +6642,24 @@ type ClientWithResponsesInterface interface {
 	//
 	// Corresponds with POST /dry-runs/migration (the `DryRunMigration` operationId).
 	DryRunMigrationWithBodyWithResponse(ctx context.Context, params *DryRunMigrationParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*DryRunMigrationResponse, error)
+
+	// DryRunRebuildWithBodyWithResponse Show the plan of a rebuild
+	//
+	// Takes the body of `submitRebuild`, whose `id`, `force` and `deadline` have no effect here.
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /dry-runs/rebuild (the `DryRunRebuild` operationId).
+	DryRunRebuildWithBodyWithResponse(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*DryRunRebuildResponse, error)
+
+	// DryRunRebuildWithResponse Show the plan of a rebuild
+	//
+	// Takes the body of `submitRebuild`, whose `id`, `force` and `deadline` have no effect here.
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /dry-runs/rebuild (the `DryRunRebuild` operationId).
+	DryRunRebuildWithResponse(ctx context.Context, body DryRunRebuildJSONRequestBody, reqEditors ...RequestEditorFn) (*DryRunRebuildResponse, error)
 
 	// FollowEventsWithResponse Hear of the endings of one's own changes and jobs
 	//
@@ -6244,6 +6961,26 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with POST /migrations (the `Migrate` operationId).
 	MigrateWithBodyWithResponse(ctx context.Context, params *MigrateParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*MigrateResponse, error)
 
+	// SubmitRebuildWithBodyWithResponse Give a MergeTree table a new definition while inserts go on
+	//
+	// Answers at once with the change, `queued` or `running`; read it again for its `progress`. There is no offer.
+	// A plan with obstacles is the problem `conflict`, unless `force` is set.
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /rebuilds (the `SubmitRebuild` operationId).
+	SubmitRebuildWithBodyWithResponse(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*SubmitRebuildResponse, error)
+
+	// SubmitRebuildWithResponse Give a MergeTree table a new definition while inserts go on
+	//
+	// Answers at once with the change, `queued` or `running`; read it again for its `progress`. There is no offer.
+	// A plan with obstacles is the problem `conflict`, unless `force` is set.
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /rebuilds (the `SubmitRebuild` operationId).
+	SubmitRebuildWithResponse(ctx context.Context, body SubmitRebuildJSONRequestBody, reqEditors ...RequestEditorFn) (*SubmitRebuildResponse, error)
+
 	// DeclareGoneWithBodyWithResponse Stop waiting for a replica that is down or cannot replicate
 	//
 	// No release waits for it until it works again. If it is in fact running, one holder's work there may overlap
@@ -6415,6 +7152,39 @@ func (r ListAuditResponse) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r ListAuditResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type SubmitBackfillResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *ChangeAnswer
+	// ApplicationProblemJSONDefault the response for an HTTP default `application/problem+json` response
+	ApplicationProblemJSONDefault *Refusal
+}
+
+// Status returns HTTPResponse.Status
+func (r SubmitBackfillResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r SubmitBackfillResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r SubmitBackfillResponse) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -6652,6 +7422,105 @@ func (r DeclineChangeResponse) ContentType() string {
 	return ""
 }
 
+type PauseChangeResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *ChangeAnswer
+	// ApplicationProblemJSONDefault the response for an HTTP default `application/problem+json` response
+	ApplicationProblemJSONDefault *Refusal
+}
+
+// Status returns HTTPResponse.Status
+func (r PauseChangeResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r PauseChangeResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r PauseChangeResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type ResumeChangeResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *ChangeAnswer
+	// ApplicationProblemJSONDefault the response for an HTTP default `application/problem+json` response
+	ApplicationProblemJSONDefault *Refusal
+}
+
+// Status returns HTTPResponse.Status
+func (r ResumeChangeResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r ResumeChangeResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r ResumeChangeResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type SwapChangeResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *ChangeAnswer
+	// ApplicationProblemJSONDefault the response for an HTTP default `application/problem+json` response
+	ApplicationProblemJSONDefault *Refusal
+}
+
+// Status returns HTTPResponse.Status
+func (r SwapChangeResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r SwapChangeResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r SwapChangeResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
 type DryRunResponse struct {
 	Body         []byte
 	HTTPResponse *http.Response
@@ -6679,6 +7548,39 @@ func (r DryRunResponse) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r DryRunResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type DryRunBackfillResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Preview
+	// ApplicationProblemJSONDefault the response for an HTTP default `application/problem+json` response
+	ApplicationProblemJSONDefault *Refusal
+}
+
+// Status returns HTTPResponse.Status
+func (r DryRunBackfillResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r DryRunBackfillResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r DryRunBackfillResponse) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -6745,6 +7647,39 @@ func (r DryRunMigrationResponse) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r DryRunMigrationResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type DryRunRebuildResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Preview
+	// ApplicationProblemJSONDefault the response for an HTTP default `application/problem+json` response
+	ApplicationProblemJSONDefault *Refusal
+}
+
+// Status returns HTTPResponse.Status
+func (r DryRunRebuildResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r DryRunRebuildResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r DryRunRebuildResponse) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -7502,6 +8437,39 @@ func (r MigrateResponse) ContentType() string {
 	return ""
 }
 
+type SubmitRebuildResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *ChangeAnswer
+	// ApplicationProblemJSONDefault the response for an HTTP default `application/problem+json` response
+	ApplicationProblemJSONDefault *Refusal
+}
+
+// Status returns HTTPResponse.Status
+func (r SubmitRebuildResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r SubmitRebuildResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r SubmitRebuildResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
 type DeclareGoneResponse struct {
 	Body         []byte
 	HTTPResponse *http.Response
@@ -7938,6 +8906,36 @@ func (c *ClientWithResponses) ListAuditWithResponse(ctx context.Context, params 
 	return ParseListAuditResponse(rsp)
 }
 
+// SubmitBackfillWithBodyWithResponse Create a materialized view, and fill its target from the rows already there
+//
+// Answers as `submitRebuild` does.
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /backfills (the `SubmitBackfill` operationId).
+func (c *ClientWithResponses) SubmitBackfillWithBodyWithResponse(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*SubmitBackfillResponse, error) {
+	rsp, err := c.SubmitBackfillWithBody(ctx, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseSubmitBackfillResponse(rsp)
+}
+
+// SubmitBackfillWithResponse Create a materialized view, and fill its target from the rows already there
+//
+// Answers as `submitRebuild` does.
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /backfills (the `SubmitBackfill` operationId).
+func (c *ClientWithResponses) SubmitBackfillWithResponse(ctx context.Context, body SubmitBackfillJSONRequestBody, reqEditors ...RequestEditorFn) (*SubmitBackfillResponse, error) {
+	rsp, err := c.SubmitBackfill(ctx, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseSubmitBackfillResponse(rsp)
+}
+
 // RunBatchWithBodyWithResponse Apply a file of independent statements, each tried once
 //
 // Answers when the last has ended. A busy or failed statement does not stop the rest. The rollback
@@ -8048,9 +9046,10 @@ func (c *ClientWithResponses) AcceptChangeWithResponse(ctx context.Context, id C
 	return ParseAcceptChangeResponse(rsp)
 }
 
-// CancelChangeWithResponse Cancel a change that is still waiting
+// CancelChangeWithResponse Cancel a change that is still waiting, or a rebuild or backfill up to its swap
 //
 // For its owner, or anyone with `locks:manage`. Too late is `already_running` or `already_ended`.
+// A rebuild or backfill stays `running`, with `progress.cancelling`, until it has cleaned up.
 //
 // Returns a wrapper object for the known response body format(s).
 //
@@ -8076,6 +9075,51 @@ func (c *ClientWithResponses) DeclineChangeWithResponse(ctx context.Context, id 
 		return nil, err
 	}
 	return ParseDeclineChangeResponse(rsp)
+}
+
+// PauseChangeWithResponse Pause a rebuild or backfill
+//
+// For its owner, or anyone with `locks:manage`. It stops after the piece that it is copying, and keeps its lock.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /changes/{id}/pause (the `PauseChange` operationId).
+func (c *ClientWithResponses) PauseChangeWithResponse(ctx context.Context, id ChangeID, reqEditors ...RequestEditorFn) (*PauseChangeResponse, error) {
+	rsp, err := c.PauseChange(ctx, id, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParsePauseChangeResponse(rsp)
+}
+
+// ResumeChangeWithResponse Resume a paused rebuild or backfill
+//
+// For its owner, or anyone with `locks:manage`.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /changes/{id}/resume (the `ResumeChange` operationId).
+func (c *ClientWithResponses) ResumeChangeWithResponse(ctx context.Context, id ChangeID, reqEditors ...RequestEditorFn) (*ResumeChangeResponse, error) {
+	rsp, err := c.ResumeChange(ctx, id, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseResumeChangeResponse(rsp)
+}
+
+// SwapChangeWithResponse Let a rebuild that holds its swap go on to it
+//
+// For its owner, or anyone with `locks:manage`. It answers at once, and the swap follows when the copy is current.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /changes/{id}/swap (the `SwapChange` operationId).
+func (c *ClientWithResponses) SwapChangeWithResponse(ctx context.Context, id ChangeID, reqEditors ...RequestEditorFn) (*SwapChangeResponse, error) {
+	rsp, err := c.SwapChange(ctx, id, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseSwapChangeResponse(rsp)
 }
 
 // DryRunWithBodyWithResponse Show what a statement would lock and wait for
@@ -8104,6 +9148,36 @@ func (c *ClientWithResponses) DryRunWithResponse(ctx context.Context, body DryRu
 	return ParseDryRunResponse(rsp)
 }
 
+// DryRunBackfillWithBodyWithResponse Show the plan of a backfill
+//
+// Takes the body of `submitBackfill`, whose `id`, `force` and `deadline` have no effect here.
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /dry-runs/backfill (the `DryRunBackfill` operationId).
+func (c *ClientWithResponses) DryRunBackfillWithBodyWithResponse(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*DryRunBackfillResponse, error) {
+	rsp, err := c.DryRunBackfillWithBody(ctx, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseDryRunBackfillResponse(rsp)
+}
+
+// DryRunBackfillWithResponse Show the plan of a backfill
+//
+// Takes the body of `submitBackfill`, whose `id`, `force` and `deadline` have no effect here.
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /dry-runs/backfill (the `DryRunBackfill` operationId).
+func (c *ClientWithResponses) DryRunBackfillWithResponse(ctx context.Context, body DryRunBackfillJSONRequestBody, reqEditors ...RequestEditorFn) (*DryRunBackfillResponse, error) {
+	rsp, err := c.DryRunBackfill(ctx, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseDryRunBackfillResponse(rsp)
+}
+
 // DryRunBatchWithBodyWithResponse Show what each statement of a batch would lock and wait for
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
@@ -8128,6 +9202,36 @@ func (c *ClientWithResponses) DryRunMigrationWithBodyWithResponse(ctx context.Co
 		return nil, err
 	}
 	return ParseDryRunMigrationResponse(rsp)
+}
+
+// DryRunRebuildWithBodyWithResponse Show the plan of a rebuild
+//
+// Takes the body of `submitRebuild`, whose `id`, `force` and `deadline` have no effect here.
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /dry-runs/rebuild (the `DryRunRebuild` operationId).
+func (c *ClientWithResponses) DryRunRebuildWithBodyWithResponse(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*DryRunRebuildResponse, error) {
+	rsp, err := c.DryRunRebuildWithBody(ctx, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseDryRunRebuildResponse(rsp)
+}
+
+// DryRunRebuildWithResponse Show the plan of a rebuild
+//
+// Takes the body of `submitRebuild`, whose `id`, `force` and `deadline` have no effect here.
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /dry-runs/rebuild (the `DryRunRebuild` operationId).
+func (c *ClientWithResponses) DryRunRebuildWithResponse(ctx context.Context, body DryRunRebuildJSONRequestBody, reqEditors ...RequestEditorFn) (*DryRunRebuildResponse, error) {
+	rsp, err := c.DryRunRebuild(ctx, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseDryRunRebuildResponse(rsp)
 }
 
 // FollowEventsWithResponse Hear of the endings of one's own changes and jobs
@@ -8622,6 +9726,38 @@ func (c *ClientWithResponses) MigrateWithBodyWithResponse(ctx context.Context, p
 	return ParseMigrateResponse(rsp)
 }
 
+// SubmitRebuildWithBodyWithResponse Give a MergeTree table a new definition while inserts go on
+//
+// Answers at once with the change, `queued` or `running`; read it again for its `progress`. There is no offer.
+// A plan with obstacles is the problem `conflict`, unless `force` is set.
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /rebuilds (the `SubmitRebuild` operationId).
+func (c *ClientWithResponses) SubmitRebuildWithBodyWithResponse(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*SubmitRebuildResponse, error) {
+	rsp, err := c.SubmitRebuildWithBody(ctx, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseSubmitRebuildResponse(rsp)
+}
+
+// SubmitRebuildWithResponse Give a MergeTree table a new definition while inserts go on
+//
+// Answers at once with the change, `queued` or `running`; read it again for its `progress`. There is no offer.
+// A plan with obstacles is the problem `conflict`, unless `force` is set.
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /rebuilds (the `SubmitRebuild` operationId).
+func (c *ClientWithResponses) SubmitRebuildWithResponse(ctx context.Context, body SubmitRebuildJSONRequestBody, reqEditors ...RequestEditorFn) (*SubmitRebuildResponse, error) {
+	rsp, err := c.SubmitRebuild(ctx, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseSubmitRebuildResponse(rsp)
+}
+
 // DeclareGoneWithBodyWithResponse Stop waiting for a replica that is down or cannot replicate
 //
 // No release waits for it until it works again. If it is in fact running, one holder's work there may overlap
@@ -8912,6 +10048,39 @@ func ParseListAuditResponse(rsp *http.Response) (*ListAuditResponse, error) {
 	return response, nil
 }
 
+// ParseSubmitBackfillResponse parses an HTTP response from a SubmitBackfillWithResponse call
+func ParseSubmitBackfillResponse(rsp *http.Response) (*SubmitBackfillResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &SubmitBackfillResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest ChangeAnswer
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Refusal
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
 // ParseRunBatchResponse parses an HTTP response from a RunBatchWithResponse call
 func ParseRunBatchResponse(rsp *http.Response) (*RunBatchResponse, error) {
 	bodyBytes, err := io.ReadAll(rsp.Body)
@@ -9143,6 +10312,105 @@ func ParseDeclineChangeResponse(rsp *http.Response) (*DeclineChangeResponse, err
 	return response, nil
 }
 
+// ParsePauseChangeResponse parses an HTTP response from a PauseChangeWithResponse call
+func ParsePauseChangeResponse(rsp *http.Response) (*PauseChangeResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &PauseChangeResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest ChangeAnswer
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Refusal
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
+// ParseResumeChangeResponse parses an HTTP response from a ResumeChangeWithResponse call
+func ParseResumeChangeResponse(rsp *http.Response) (*ResumeChangeResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &ResumeChangeResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest ChangeAnswer
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Refusal
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
+// ParseSwapChangeResponse parses an HTTP response from a SwapChangeWithResponse call
+func ParseSwapChangeResponse(rsp *http.Response) (*SwapChangeResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &SwapChangeResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest ChangeAnswer
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Refusal
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
 // ParseDryRunResponse parses an HTTP response from a DryRunWithResponse call
 func ParseDryRunResponse(rsp *http.Response) (*DryRunResponse, error) {
 	bodyBytes, err := io.ReadAll(rsp.Body)
@@ -9152,6 +10420,39 @@ func ParseDryRunResponse(rsp *http.Response) (*DryRunResponse, error) {
 	}
 
 	response := &DryRunResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Preview
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Refusal
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
+// ParseDryRunBackfillResponse parses an HTTP response from a DryRunBackfillWithResponse call
+func ParseDryRunBackfillResponse(rsp *http.Response) (*DryRunBackfillResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &DryRunBackfillResponse{
 		Body:         bodyBytes,
 		HTTPResponse: rsp,
 	}
@@ -9218,6 +10519,39 @@ func ParseDryRunMigrationResponse(rsp *http.Response) (*DryRunMigrationResponse,
 	}
 
 	response := &DryRunMigrationResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Preview
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Refusal
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
+// ParseDryRunRebuildResponse parses an HTTP response from a DryRunRebuildWithResponse call
+func ParseDryRunRebuildResponse(rsp *http.Response) (*DryRunRebuildResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &DryRunRebuildResponse{
 		Body:         bodyBytes,
 		HTTPResponse: rsp,
 	}
@@ -9982,6 +11316,39 @@ func ParseMigrateResponse(rsp *http.Response) (*MigrateResponse, error) {
 	return response, nil
 }
 
+// ParseSubmitRebuildResponse parses an HTTP response from a SubmitRebuildWithResponse call
+func ParseSubmitRebuildResponse(rsp *http.Response) (*SubmitRebuildResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &SubmitRebuildResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest ChangeAnswer
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Refusal
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
 // ParseDeclareGoneResponse parses an HTTP response from a DeclareGoneWithResponse call
 func ParseDeclareGoneResponse(rsp *http.Response) (*DeclareGoneResponse, error) {
 	bodyBytes, err := io.ReadAll(rsp.Body)
@@ -10404,6 +11771,9 @@ type ServerInterface interface {
 	// ListAudit Read the audit log, newest first
 	// (GET /audit)
 	ListAudit(w http.ResponseWriter, r *http.Request, params ListAuditParams)
+	// SubmitBackfill Create a materialized view, and fill its target from the rows already there
+	// (POST /backfills)
+	SubmitBackfill(w http.ResponseWriter, r *http.Request)
 	// RunBatch Apply a file of independent statements, each tried once
 	// (POST /batches)
 	RunBatch(w http.ResponseWriter, r *http.Request, params RunBatchParams)
@@ -10419,21 +11789,36 @@ type ServerInterface interface {
 	// AcceptChange Accept the offer to run a change when its table is free
 	// (POST /changes/{id}/accept)
 	AcceptChange(w http.ResponseWriter, r *http.Request, id ChangeID)
-	// CancelChange Cancel a change that is still waiting
+	// CancelChange Cancel a change that is still waiting, or a rebuild or backfill up to its swap
 	// (POST /changes/{id}/cancel)
 	CancelChange(w http.ResponseWriter, r *http.Request, id ChangeID)
 	// DeclineChange Decline an offer
 	// (POST /changes/{id}/decline)
 	DeclineChange(w http.ResponseWriter, r *http.Request, id ChangeID)
+	// PauseChange Pause a rebuild or backfill
+	// (POST /changes/{id}/pause)
+	PauseChange(w http.ResponseWriter, r *http.Request, id ChangeID)
+	// ResumeChange Resume a paused rebuild or backfill
+	// (POST /changes/{id}/resume)
+	ResumeChange(w http.ResponseWriter, r *http.Request, id ChangeID)
+	// SwapChange Let a rebuild that holds its swap go on to it
+	// (POST /changes/{id}/swap)
+	SwapChange(w http.ResponseWriter, r *http.Request, id ChangeID)
 	// DryRun Show what a statement would lock and wait for
 	// (POST /dry-runs)
 	DryRun(w http.ResponseWriter, r *http.Request)
+	// DryRunBackfill Show the plan of a backfill
+	// (POST /dry-runs/backfill)
+	DryRunBackfill(w http.ResponseWriter, r *http.Request)
 	// DryRunBatch Show what each statement of a batch would lock and wait for
 	// (POST /dry-runs/batch)
 	DryRunBatch(w http.ResponseWriter, r *http.Request, params DryRunBatchParams)
 	// DryRunMigration Show what a migration would run, lock and wait for
 	// (POST /dry-runs/migration)
 	DryRunMigration(w http.ResponseWriter, r *http.Request, params DryRunMigrationParams)
+	// DryRunRebuild Show the plan of a rebuild
+	// (POST /dry-runs/rebuild)
+	DryRunRebuild(w http.ResponseWriter, r *http.Request)
 	// FollowEvents Hear of the endings of one's own changes and jobs
 	// (GET /events)
 	FollowEvents(w http.ResponseWriter, r *http.Request, params FollowEventsParams)
@@ -10503,6 +11888,9 @@ type ServerInterface interface {
 	// Migrate Apply a file of dependent statements under one lock
 	// (POST /migrations)
 	Migrate(w http.ResponseWriter, r *http.Request, params MigrateParams)
+	// SubmitRebuild Give a MergeTree table a new definition while inserts go on
+	// (POST /rebuilds)
+	SubmitRebuild(w http.ResponseWriter, r *http.Request)
 	// DeclareGone Stop waiting for a replica that is down or cannot replicate
 	// (POST /replicas/declare-gone)
 	DeclareGone(w http.ResponseWriter, r *http.Request)
@@ -10553,6 +11941,12 @@ func (_ Unimplemented) ListAudit(w http.ResponseWriter, r *http.Request, params 
 	w.WriteHeader(http.StatusNotImplemented)
 }
 
+// SubmitBackfill Create a materialized view, and fill its target from the rows already there
+// (POST /backfills)
+func (_ Unimplemented) SubmitBackfill(w http.ResponseWriter, r *http.Request) {
+	w.WriteHeader(http.StatusNotImplemented)
+}
+
 // RunBatch Apply a file of independent statements, each tried once
 // (POST /batches)
 func (_ Unimplemented) RunBatch(w http.ResponseWriter, r *http.Request, params RunBatchParams) {
@@ -10583,7 +11977,7 @@ func (_ Unimplemented) AcceptChange(w http.ResponseWriter, r *http.Request, id C
 	w.WriteHeader(http.StatusNotImplemented)
 }
 
-// CancelChange Cancel a change that is still waiting
+// CancelChange Cancel a change that is still waiting, or a rebuild or backfill up to its swap
 // (POST /changes/{id}/cancel)
 func (_ Unimplemented) CancelChange(w http.ResponseWriter, r *http.Request, id ChangeID) {
 	w.WriteHeader(http.StatusNotImplemented)
@@ -10595,9 +11989,33 @@ func (_ Unimplemented) DeclineChange(w http.ResponseWriter, r *http.Request, id 
 	w.WriteHeader(http.StatusNotImplemented)
 }
 
+// PauseChange Pause a rebuild or backfill
+// (POST /changes/{id}/pause)
+func (_ Unimplemented) PauseChange(w http.ResponseWriter, r *http.Request, id ChangeID) {
+	w.WriteHeader(http.StatusNotImplemented)
+}
+
+// ResumeChange Resume a paused rebuild or backfill
+// (POST /changes/{id}/resume)
+func (_ Unimplemented) ResumeChange(w http.ResponseWriter, r *http.Request, id ChangeID) {
+	w.WriteHeader(http.StatusNotImplemented)
+}
+
+// SwapChange Let a rebuild that holds its swap go on to it
+// (POST /changes/{id}/swap)
+func (_ Unimplemented) SwapChange(w http.ResponseWriter, r *http.Request, id ChangeID) {
+	w.WriteHeader(http.StatusNotImplemented)
+}
+
 // DryRun Show what a statement would lock and wait for
 // (POST /dry-runs)
 func (_ Unimplemented) DryRun(w http.ResponseWriter, r *http.Request) {
+	w.WriteHeader(http.StatusNotImplemented)
+}
+
+// DryRunBackfill Show the plan of a backfill
+// (POST /dry-runs/backfill)
+func (_ Unimplemented) DryRunBackfill(w http.ResponseWriter, r *http.Request) {
 	w.WriteHeader(http.StatusNotImplemented)
 }
 
@@ -10610,6 +12028,12 @@ func (_ Unimplemented) DryRunBatch(w http.ResponseWriter, r *http.Request, param
 // DryRunMigration Show what a migration would run, lock and wait for
 // (POST /dry-runs/migration)
 func (_ Unimplemented) DryRunMigration(w http.ResponseWriter, r *http.Request, params DryRunMigrationParams) {
+	w.WriteHeader(http.StatusNotImplemented)
+}
+
+// DryRunRebuild Show the plan of a rebuild
+// (POST /dry-runs/rebuild)
+func (_ Unimplemented) DryRunRebuild(w http.ResponseWriter, r *http.Request) {
 	w.WriteHeader(http.StatusNotImplemented)
 }
 
@@ -10748,6 +12172,12 @@ func (_ Unimplemented) GetMe(w http.ResponseWriter, r *http.Request) {
 // Migrate Apply a file of dependent statements under one lock
 // (POST /migrations)
 func (_ Unimplemented) Migrate(w http.ResponseWriter, r *http.Request, params MigrateParams) {
+	w.WriteHeader(http.StatusNotImplemented)
+}
+
+// SubmitRebuild Give a MergeTree table a new definition while inserts go on
+// (POST /rebuilds)
+func (_ Unimplemented) SubmitRebuild(w http.ResponseWriter, r *http.Request) {
 	w.WriteHeader(http.StatusNotImplemented)
 }
 
@@ -10927,6 +12357,20 @@ func (siw *ServerInterfaceWrapper) ListAudit(w http.ResponseWriter, r *http.Requ
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		siw.Handler.ListAudit(w, r, params)
+	}))
+
+	for _, middleware := range siw.HandlerMiddlewares {
+		handler = middleware(handler)
+	}
+
+	handler.ServeHTTP(w, r)
+}
+
+// SubmitBackfill operation middleware
+func (siw *ServerInterfaceWrapper) SubmitBackfill(w http.ResponseWriter, r *http.Request) {
+
+	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		siw.Handler.SubmitBackfill(w, r)
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -11201,11 +12645,103 @@ func (siw *ServerInterfaceWrapper) DeclineChange(w http.ResponseWriter, r *http.
 	handler.ServeHTTP(w, r)
 }
 
+// PauseChange operation middleware
+func (siw *ServerInterfaceWrapper) PauseChange(w http.ResponseWriter, r *http.Request) {
+
+	var err error
+	_ = err
+
+	// ------------- Path parameter "id" -------------
+	var id ChangeID
+
+	err = runtime.BindStyledParameterWithOptions("simple", "id", chi.URLParam(r, "id"), &id, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationPath, Explode: false, Required: true, Type: "string", Format: "", ValueIsUnescaped: r.URL.RawPath == ""})
+	if err != nil {
+		siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "id", Err: err})
+		return
+	}
+
+	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		siw.Handler.PauseChange(w, r, id)
+	}))
+
+	for _, middleware := range siw.HandlerMiddlewares {
+		handler = middleware(handler)
+	}
+
+	handler.ServeHTTP(w, r)
+}
+
+// ResumeChange operation middleware
+func (siw *ServerInterfaceWrapper) ResumeChange(w http.ResponseWriter, r *http.Request) {
+
+	var err error
+	_ = err
+
+	// ------------- Path parameter "id" -------------
+	var id ChangeID
+
+	err = runtime.BindStyledParameterWithOptions("simple", "id", chi.URLParam(r, "id"), &id, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationPath, Explode: false, Required: true, Type: "string", Format: "", ValueIsUnescaped: r.URL.RawPath == ""})
+	if err != nil {
+		siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "id", Err: err})
+		return
+	}
+
+	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		siw.Handler.ResumeChange(w, r, id)
+	}))
+
+	for _, middleware := range siw.HandlerMiddlewares {
+		handler = middleware(handler)
+	}
+
+	handler.ServeHTTP(w, r)
+}
+
+// SwapChange operation middleware
+func (siw *ServerInterfaceWrapper) SwapChange(w http.ResponseWriter, r *http.Request) {
+
+	var err error
+	_ = err
+
+	// ------------- Path parameter "id" -------------
+	var id ChangeID
+
+	err = runtime.BindStyledParameterWithOptions("simple", "id", chi.URLParam(r, "id"), &id, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationPath, Explode: false, Required: true, Type: "string", Format: "", ValueIsUnescaped: r.URL.RawPath == ""})
+	if err != nil {
+		siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "id", Err: err})
+		return
+	}
+
+	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		siw.Handler.SwapChange(w, r, id)
+	}))
+
+	for _, middleware := range siw.HandlerMiddlewares {
+		handler = middleware(handler)
+	}
+
+	handler.ServeHTTP(w, r)
+}
+
 // DryRun operation middleware
 func (siw *ServerInterfaceWrapper) DryRun(w http.ResponseWriter, r *http.Request) {
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		siw.Handler.DryRun(w, r)
+	}))
+
+	for _, middleware := range siw.HandlerMiddlewares {
+		handler = middleware(handler)
+	}
+
+	handler.ServeHTTP(w, r)
+}
+
+// DryRunBackfill operation middleware
+func (siw *ServerInterfaceWrapper) DryRunBackfill(w http.ResponseWriter, r *http.Request) {
+
+	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		siw.Handler.DryRunBackfill(w, r)
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -11285,6 +12821,20 @@ func (siw *ServerInterfaceWrapper) DryRunMigration(w http.ResponseWriter, r *htt
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		siw.Handler.DryRunMigration(w, r, params)
+	}))
+
+	for _, middleware := range siw.HandlerMiddlewares {
+		handler = middleware(handler)
+	}
+
+	handler.ServeHTTP(w, r)
+}
+
+// DryRunRebuild operation middleware
+func (siw *ServerInterfaceWrapper) DryRunRebuild(w http.ResponseWriter, r *http.Request) {
+
+	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		siw.Handler.DryRunRebuild(w, r)
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -12319,6 +13869,20 @@ func (siw *ServerInterfaceWrapper) Migrate(w http.ResponseWriter, r *http.Reques
 	handler.ServeHTTP(w, r)
 }
 
+// SubmitRebuild operation middleware
+func (siw *ServerInterfaceWrapper) SubmitRebuild(w http.ResponseWriter, r *http.Request) {
+
+	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		siw.Handler.SubmitRebuild(w, r)
+	}))
+
+	for _, middleware := range siw.HandlerMiddlewares {
+		handler = middleware(handler)
+	}
+
+	handler.ServeHTTP(w, r)
+}
+
 // DeclareGone operation middleware
 func (siw *ServerInterfaceWrapper) DeclareGone(w http.ResponseWriter, r *http.Request) {
 
@@ -13031,6 +14595,15 @@ func HandlerWithOptions(si ServerInterface, options ChiServerOptions) http.Handl
 		r.Post(options.BaseURL+"/changes/{id}/cancel", wrapper.CancelChange)
 	})
 	r.Group(func(r chi.Router) {
+		r.Post(options.BaseURL+"/changes/{id}/pause", wrapper.PauseChange)
+	})
+	r.Group(func(r chi.Router) {
+		r.Post(options.BaseURL+"/changes/{id}/resume", wrapper.ResumeChange)
+	})
+	r.Group(func(r chi.Router) {
+		r.Post(options.BaseURL+"/changes/{id}/swap", wrapper.SwapChange)
+	})
+	r.Group(func(r chi.Router) {
 		r.Post(options.BaseURL+"/dry-runs", wrapper.DryRun)
 	})
 	r.Group(func(r chi.Router) {
@@ -13040,10 +14613,22 @@ func HandlerWithOptions(si ServerInterface, options ChiServerOptions) http.Handl
 		r.Post(options.BaseURL+"/dry-runs/migration", wrapper.DryRunMigration)
 	})
 	r.Group(func(r chi.Router) {
+		r.Post(options.BaseURL+"/dry-runs/rebuild", wrapper.DryRunRebuild)
+	})
+	r.Group(func(r chi.Router) {
+		r.Post(options.BaseURL+"/dry-runs/backfill", wrapper.DryRunBackfill)
+	})
+	r.Group(func(r chi.Router) {
 		r.Post(options.BaseURL+"/batches", wrapper.RunBatch)
 	})
 	r.Group(func(r chi.Router) {
 		r.Post(options.BaseURL+"/migrations", wrapper.Migrate)
+	})
+	r.Group(func(r chi.Router) {
+		r.Post(options.BaseURL+"/rebuilds", wrapper.SubmitRebuild)
+	})
+	r.Group(func(r chi.Router) {
+		r.Post(options.BaseURL+"/backfills", wrapper.SubmitBackfill)
 	})
 	r.Group(func(r chi.Router) {
 		r.Post(options.BaseURL+"/uploads", wrapper.UploadRows)
@@ -13156,6 +14741,45 @@ type ListAuditdefaultApplicationProblemPlusJSONResponse struct {
 }
 
 func (response ListAuditdefaultApplicationProblemPlusJSONResponse) VisitListAuditResponse(w http.ResponseWriter) error {
+
+	var buf bytes.Buffer
+	if err := runtime.JSONMarshalWrite(&buf, response.Body); err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/problem+json")
+	w.WriteHeader(response.StatusCode)
+	_, err := buf.WriteTo(w)
+	return err
+}
+
+type SubmitBackfillRequestObject struct {
+	Body *SubmitBackfillJSONRequestBody
+}
+
+type SubmitBackfillResponseObject interface {
+	VisitSubmitBackfillResponse(w http.ResponseWriter) error
+}
+
+type SubmitBackfill200JSONResponse struct{ ChangeAnswerJSONResponse }
+
+func (response SubmitBackfill200JSONResponse) VisitSubmitBackfillResponse(w http.ResponseWriter) error {
+
+	var buf bytes.Buffer
+	if err := runtime.JSONMarshalWrite(&buf, response.ChangeAnswerJSONResponse); err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(200)
+	_, err := buf.WriteTo(w)
+	return err
+}
+
+type SubmitBackfilldefaultApplicationProblemPlusJSONResponse struct {
+	Body       Problem
+	StatusCode int
+}
+
+func (response SubmitBackfilldefaultApplicationProblemPlusJSONResponse) VisitSubmitBackfillResponse(w http.ResponseWriter) error {
 
 	var buf bytes.Buffer
 	if err := runtime.JSONMarshalWrite(&buf, response.Body); err != nil {
@@ -13443,6 +15067,123 @@ func (response DeclineChangedefaultApplicationProblemPlusJSONResponse) VisitDecl
 	return err
 }
 
+type PauseChangeRequestObject struct {
+	ID ChangeID `json:"id"`
+}
+
+type PauseChangeResponseObject interface {
+	VisitPauseChangeResponse(w http.ResponseWriter) error
+}
+
+type PauseChange200JSONResponse struct{ ChangeAnswerJSONResponse }
+
+func (response PauseChange200JSONResponse) VisitPauseChangeResponse(w http.ResponseWriter) error {
+
+	var buf bytes.Buffer
+	if err := runtime.JSONMarshalWrite(&buf, response.ChangeAnswerJSONResponse); err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(200)
+	_, err := buf.WriteTo(w)
+	return err
+}
+
+type PauseChangedefaultApplicationProblemPlusJSONResponse struct {
+	Body       Problem
+	StatusCode int
+}
+
+func (response PauseChangedefaultApplicationProblemPlusJSONResponse) VisitPauseChangeResponse(w http.ResponseWriter) error {
+
+	var buf bytes.Buffer
+	if err := runtime.JSONMarshalWrite(&buf, response.Body); err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/problem+json")
+	w.WriteHeader(response.StatusCode)
+	_, err := buf.WriteTo(w)
+	return err
+}
+
+type ResumeChangeRequestObject struct {
+	ID ChangeID `json:"id"`
+}
+
+type ResumeChangeResponseObject interface {
+	VisitResumeChangeResponse(w http.ResponseWriter) error
+}
+
+type ResumeChange200JSONResponse struct{ ChangeAnswerJSONResponse }
+
+func (response ResumeChange200JSONResponse) VisitResumeChangeResponse(w http.ResponseWriter) error {
+
+	var buf bytes.Buffer
+	if err := runtime.JSONMarshalWrite(&buf, response.ChangeAnswerJSONResponse); err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(200)
+	_, err := buf.WriteTo(w)
+	return err
+}
+
+type ResumeChangedefaultApplicationProblemPlusJSONResponse struct {
+	Body       Problem
+	StatusCode int
+}
+
+func (response ResumeChangedefaultApplicationProblemPlusJSONResponse) VisitResumeChangeResponse(w http.ResponseWriter) error {
+
+	var buf bytes.Buffer
+	if err := runtime.JSONMarshalWrite(&buf, response.Body); err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/problem+json")
+	w.WriteHeader(response.StatusCode)
+	_, err := buf.WriteTo(w)
+	return err
+}
+
+type SwapChangeRequestObject struct {
+	ID ChangeID `json:"id"`
+}
+
+type SwapChangeResponseObject interface {
+	VisitSwapChangeResponse(w http.ResponseWriter) error
+}
+
+type SwapChange200JSONResponse struct{ ChangeAnswerJSONResponse }
+
+func (response SwapChange200JSONResponse) VisitSwapChangeResponse(w http.ResponseWriter) error {
+
+	var buf bytes.Buffer
+	if err := runtime.JSONMarshalWrite(&buf, response.ChangeAnswerJSONResponse); err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(200)
+	_, err := buf.WriteTo(w)
+	return err
+}
+
+type SwapChangedefaultApplicationProblemPlusJSONResponse struct {
+	Body       Problem
+	StatusCode int
+}
+
+func (response SwapChangedefaultApplicationProblemPlusJSONResponse) VisitSwapChangeResponse(w http.ResponseWriter) error {
+
+	var buf bytes.Buffer
+	if err := runtime.JSONMarshalWrite(&buf, response.Body); err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/problem+json")
+	w.WriteHeader(response.StatusCode)
+	_, err := buf.WriteTo(w)
+	return err
+}
+
 type DryRunRequestObject struct {
 	Body *DryRunJSONRequestBody
 }
@@ -13471,6 +15212,45 @@ type DryRundefaultApplicationProblemPlusJSONResponse struct {
 }
 
 func (response DryRundefaultApplicationProblemPlusJSONResponse) VisitDryRunResponse(w http.ResponseWriter) error {
+
+	var buf bytes.Buffer
+	if err := runtime.JSONMarshalWrite(&buf, response.Body); err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/problem+json")
+	w.WriteHeader(response.StatusCode)
+	_, err := buf.WriteTo(w)
+	return err
+}
+
+type DryRunBackfillRequestObject struct {
+	Body *DryRunBackfillJSONRequestBody
+}
+
+type DryRunBackfillResponseObject interface {
+	VisitDryRunBackfillResponse(w http.ResponseWriter) error
+}
+
+type DryRunBackfill200JSONResponse Preview
+
+func (response DryRunBackfill200JSONResponse) VisitDryRunBackfillResponse(w http.ResponseWriter) error {
+
+	var buf bytes.Buffer
+	if err := runtime.JSONMarshalWrite(&buf, response); err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(200)
+	_, err := buf.WriteTo(w)
+	return err
+}
+
+type DryRunBackfilldefaultApplicationProblemPlusJSONResponse struct {
+	Body       Problem
+	StatusCode int
+}
+
+func (response DryRunBackfilldefaultApplicationProblemPlusJSONResponse) VisitDryRunBackfillResponse(w http.ResponseWriter) error {
 
 	var buf bytes.Buffer
 	if err := runtime.JSONMarshalWrite(&buf, response.Body); err != nil {
@@ -13551,6 +15331,45 @@ type DryRunMigrationdefaultApplicationProblemPlusJSONResponse struct {
 }
 
 func (response DryRunMigrationdefaultApplicationProblemPlusJSONResponse) VisitDryRunMigrationResponse(w http.ResponseWriter) error {
+
+	var buf bytes.Buffer
+	if err := runtime.JSONMarshalWrite(&buf, response.Body); err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/problem+json")
+	w.WriteHeader(response.StatusCode)
+	_, err := buf.WriteTo(w)
+	return err
+}
+
+type DryRunRebuildRequestObject struct {
+	Body *DryRunRebuildJSONRequestBody
+}
+
+type DryRunRebuildResponseObject interface {
+	VisitDryRunRebuildResponse(w http.ResponseWriter) error
+}
+
+type DryRunRebuild200JSONResponse Preview
+
+func (response DryRunRebuild200JSONResponse) VisitDryRunRebuildResponse(w http.ResponseWriter) error {
+
+	var buf bytes.Buffer
+	if err := runtime.JSONMarshalWrite(&buf, response); err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(200)
+	_, err := buf.WriteTo(w)
+	return err
+}
+
+type DryRunRebuilddefaultApplicationProblemPlusJSONResponse struct {
+	Body       Problem
+	StatusCode int
+}
+
+func (response DryRunRebuilddefaultApplicationProblemPlusJSONResponse) VisitDryRunRebuildResponse(w http.ResponseWriter) error {
 
 	var buf bytes.Buffer
 	if err := runtime.JSONMarshalWrite(&buf, response.Body); err != nil {
@@ -14483,6 +16302,45 @@ func (response MigratedefaultApplicationProblemPlusJSONResponse) VisitMigrateRes
 	return err
 }
 
+type SubmitRebuildRequestObject struct {
+	Body *SubmitRebuildJSONRequestBody
+}
+
+type SubmitRebuildResponseObject interface {
+	VisitSubmitRebuildResponse(w http.ResponseWriter) error
+}
+
+type SubmitRebuild200JSONResponse struct{ ChangeAnswerJSONResponse }
+
+func (response SubmitRebuild200JSONResponse) VisitSubmitRebuildResponse(w http.ResponseWriter) error {
+
+	var buf bytes.Buffer
+	if err := runtime.JSONMarshalWrite(&buf, response.ChangeAnswerJSONResponse); err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(200)
+	_, err := buf.WriteTo(w)
+	return err
+}
+
+type SubmitRebuilddefaultApplicationProblemPlusJSONResponse struct {
+	Body       Problem
+	StatusCode int
+}
+
+func (response SubmitRebuilddefaultApplicationProblemPlusJSONResponse) VisitSubmitRebuildResponse(w http.ResponseWriter) error {
+
+	var buf bytes.Buffer
+	if err := runtime.JSONMarshalWrite(&buf, response.Body); err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/problem+json")
+	w.WriteHeader(response.StatusCode)
+	_, err := buf.WriteTo(w)
+	return err
+}
+
 type DeclareGoneRequestObject struct {
 	Body *DeclareGoneJSONRequestBody
 }
@@ -14980,6 +16838,9 @@ type StrictServerInterface interface {
 	// ListAudit Read the audit log, newest first
 	// (GET /audit)
 	ListAudit(ctx context.Context, request ListAuditRequestObject) (ListAuditResponseObject, error)
+	// SubmitBackfill Create a materialized view, and fill its target from the rows already there
+	// (POST /backfills)
+	SubmitBackfill(ctx context.Context, request SubmitBackfillRequestObject) (SubmitBackfillResponseObject, error)
 	// RunBatch Apply a file of independent statements, each tried once
 	// (POST /batches)
 	RunBatch(ctx context.Context, request RunBatchRequestObject) (RunBatchResponseObject, error)
@@ -14995,21 +16856,36 @@ type StrictServerInterface interface {
 	// AcceptChange Accept the offer to run a change when its table is free
 	// (POST /changes/{id}/accept)
 	AcceptChange(ctx context.Context, request AcceptChangeRequestObject) (AcceptChangeResponseObject, error)
-	// CancelChange Cancel a change that is still waiting
+	// CancelChange Cancel a change that is still waiting, or a rebuild or backfill up to its swap
 	// (POST /changes/{id}/cancel)
 	CancelChange(ctx context.Context, request CancelChangeRequestObject) (CancelChangeResponseObject, error)
 	// DeclineChange Decline an offer
 	// (POST /changes/{id}/decline)
 	DeclineChange(ctx context.Context, request DeclineChangeRequestObject) (DeclineChangeResponseObject, error)
+	// PauseChange Pause a rebuild or backfill
+	// (POST /changes/{id}/pause)
+	PauseChange(ctx context.Context, request PauseChangeRequestObject) (PauseChangeResponseObject, error)
+	// ResumeChange Resume a paused rebuild or backfill
+	// (POST /changes/{id}/resume)
+	ResumeChange(ctx context.Context, request ResumeChangeRequestObject) (ResumeChangeResponseObject, error)
+	// SwapChange Let a rebuild that holds its swap go on to it
+	// (POST /changes/{id}/swap)
+	SwapChange(ctx context.Context, request SwapChangeRequestObject) (SwapChangeResponseObject, error)
 	// DryRun Show what a statement would lock and wait for
 	// (POST /dry-runs)
 	DryRun(ctx context.Context, request DryRunRequestObject) (DryRunResponseObject, error)
+	// DryRunBackfill Show the plan of a backfill
+	// (POST /dry-runs/backfill)
+	DryRunBackfill(ctx context.Context, request DryRunBackfillRequestObject) (DryRunBackfillResponseObject, error)
 	// DryRunBatch Show what each statement of a batch would lock and wait for
 	// (POST /dry-runs/batch)
 	DryRunBatch(ctx context.Context, request DryRunBatchRequestObject) (DryRunBatchResponseObject, error)
 	// DryRunMigration Show what a migration would run, lock and wait for
 	// (POST /dry-runs/migration)
 	DryRunMigration(ctx context.Context, request DryRunMigrationRequestObject) (DryRunMigrationResponseObject, error)
+	// DryRunRebuild Show the plan of a rebuild
+	// (POST /dry-runs/rebuild)
+	DryRunRebuild(ctx context.Context, request DryRunRebuildRequestObject) (DryRunRebuildResponseObject, error)
 	// FollowEvents Hear of the endings of one's own changes and jobs
 	// (GET /events)
 	FollowEvents(ctx context.Context, request FollowEventsRequestObject) (FollowEventsResponseObject, error)
@@ -15079,6 +16955,9 @@ type StrictServerInterface interface {
 	// Migrate Apply a file of dependent statements under one lock
 	// (POST /migrations)
 	Migrate(ctx context.Context, request MigrateRequestObject) (MigrateResponseObject, error)
+	// SubmitRebuild Give a MergeTree table a new definition while inserts go on
+	// (POST /rebuilds)
+	SubmitRebuild(ctx context.Context, request SubmitRebuildRequestObject) (SubmitRebuildResponseObject, error)
 	// DeclareGone Stop waiting for a replica that is down or cannot replicate
 	// (POST /replicas/declare-gone)
 	DeclareGone(ctx context.Context, request DeclareGoneRequestObject) (DeclareGoneResponseObject, error)
@@ -15181,6 +17060,37 @@ func (sh *strictHandler) ListAudit(w http.ResponseWriter, r *http.Request, param
 		sh.options.ResponseErrorHandlerFunc(w, r, err)
 	} else if validResponse, ok := response.(ListAuditResponseObject); ok {
 		if err := validResponse.VisitListAuditResponse(w); err != nil {
+			sh.options.ResponseErrorHandlerFunc(w, r, err)
+		}
+	} else if response != nil {
+		sh.options.ResponseErrorHandlerFunc(w, r, fmt.Errorf("unexpected response type: %T", response))
+	}
+}
+
+// SubmitBackfill operation middleware
+func (sh *strictHandler) SubmitBackfill(w http.ResponseWriter, r *http.Request) {
+	var request SubmitBackfillRequestObject
+
+	var body SubmitBackfillJSONRequestBody
+	if err := runtime.BindJSONBody(r, &body); err != nil {
+		sh.options.RequestErrorHandlerFunc(w, r, fmt.Errorf("can't decode JSON body: %w", err))
+		return
+	}
+	request.Body = &body
+
+	handler := func(ctx context.Context, w http.ResponseWriter, r *http.Request, request any) (any, error) {
+		return sh.ssi.SubmitBackfill(ctx, request.(SubmitBackfillRequestObject))
+	}
+	for _, middleware := range sh.middlewares {
+		handler = middleware(handler, "SubmitBackfill")
+	}
+
+	response, err := handler(r.Context(), w, r, request)
+
+	if err != nil {
+		sh.options.ResponseErrorHandlerFunc(w, r, err)
+	} else if validResponse, ok := response.(SubmitBackfillResponseObject); ok {
+		if err := validResponse.VisitSubmitBackfillResponse(w); err != nil {
 			sh.options.ResponseErrorHandlerFunc(w, r, err)
 		}
 	} else if response != nil {
@@ -15388,6 +17298,84 @@ func (sh *strictHandler) DeclineChange(w http.ResponseWriter, r *http.Request, i
 	}
 }
 
+// PauseChange operation middleware
+func (sh *strictHandler) PauseChange(w http.ResponseWriter, r *http.Request, id ChangeID) {
+	var request PauseChangeRequestObject
+
+	request.ID = id
+
+	handler := func(ctx context.Context, w http.ResponseWriter, r *http.Request, request any) (any, error) {
+		return sh.ssi.PauseChange(ctx, request.(PauseChangeRequestObject))
+	}
+	for _, middleware := range sh.middlewares {
+		handler = middleware(handler, "PauseChange")
+	}
+
+	response, err := handler(r.Context(), w, r, request)
+
+	if err != nil {
+		sh.options.ResponseErrorHandlerFunc(w, r, err)
+	} else if validResponse, ok := response.(PauseChangeResponseObject); ok {
+		if err := validResponse.VisitPauseChangeResponse(w); err != nil {
+			sh.options.ResponseErrorHandlerFunc(w, r, err)
+		}
+	} else if response != nil {
+		sh.options.ResponseErrorHandlerFunc(w, r, fmt.Errorf("unexpected response type: %T", response))
+	}
+}
+
+// ResumeChange operation middleware
+func (sh *strictHandler) ResumeChange(w http.ResponseWriter, r *http.Request, id ChangeID) {
+	var request ResumeChangeRequestObject
+
+	request.ID = id
+
+	handler := func(ctx context.Context, w http.ResponseWriter, r *http.Request, request any) (any, error) {
+		return sh.ssi.ResumeChange(ctx, request.(ResumeChangeRequestObject))
+	}
+	for _, middleware := range sh.middlewares {
+		handler = middleware(handler, "ResumeChange")
+	}
+
+	response, err := handler(r.Context(), w, r, request)
+
+	if err != nil {
+		sh.options.ResponseErrorHandlerFunc(w, r, err)
+	} else if validResponse, ok := response.(ResumeChangeResponseObject); ok {
+		if err := validResponse.VisitResumeChangeResponse(w); err != nil {
+			sh.options.ResponseErrorHandlerFunc(w, r, err)
+		}
+	} else if response != nil {
+		sh.options.ResponseErrorHandlerFunc(w, r, fmt.Errorf("unexpected response type: %T", response))
+	}
+}
+
+// SwapChange operation middleware
+func (sh *strictHandler) SwapChange(w http.ResponseWriter, r *http.Request, id ChangeID) {
+	var request SwapChangeRequestObject
+
+	request.ID = id
+
+	handler := func(ctx context.Context, w http.ResponseWriter, r *http.Request, request any) (any, error) {
+		return sh.ssi.SwapChange(ctx, request.(SwapChangeRequestObject))
+	}
+	for _, middleware := range sh.middlewares {
+		handler = middleware(handler, "SwapChange")
+	}
+
+	response, err := handler(r.Context(), w, r, request)
+
+	if err != nil {
+		sh.options.ResponseErrorHandlerFunc(w, r, err)
+	} else if validResponse, ok := response.(SwapChangeResponseObject); ok {
+		if err := validResponse.VisitSwapChangeResponse(w); err != nil {
+			sh.options.ResponseErrorHandlerFunc(w, r, err)
+		}
+	} else if response != nil {
+		sh.options.ResponseErrorHandlerFunc(w, r, fmt.Errorf("unexpected response type: %T", response))
+	}
+}
+
 // DryRun operation middleware
 func (sh *strictHandler) DryRun(w http.ResponseWriter, r *http.Request) {
 	var request DryRunRequestObject
@@ -15412,6 +17400,37 @@ func (sh *strictHandler) DryRun(w http.ResponseWriter, r *http.Request) {
 		sh.options.ResponseErrorHandlerFunc(w, r, err)
 	} else if validResponse, ok := response.(DryRunResponseObject); ok {
 		if err := validResponse.VisitDryRunResponse(w); err != nil {
+			sh.options.ResponseErrorHandlerFunc(w, r, err)
+		}
+	} else if response != nil {
+		sh.options.ResponseErrorHandlerFunc(w, r, fmt.Errorf("unexpected response type: %T", response))
+	}
+}
+
+// DryRunBackfill operation middleware
+func (sh *strictHandler) DryRunBackfill(w http.ResponseWriter, r *http.Request) {
+	var request DryRunBackfillRequestObject
+
+	var body DryRunBackfillJSONRequestBody
+	if err := runtime.BindJSONBody(r, &body); err != nil {
+		sh.options.RequestErrorHandlerFunc(w, r, fmt.Errorf("can't decode JSON body: %w", err))
+		return
+	}
+	request.Body = &body
+
+	handler := func(ctx context.Context, w http.ResponseWriter, r *http.Request, request any) (any, error) {
+		return sh.ssi.DryRunBackfill(ctx, request.(DryRunBackfillRequestObject))
+	}
+	for _, middleware := range sh.middlewares {
+		handler = middleware(handler, "DryRunBackfill")
+	}
+
+	response, err := handler(r.Context(), w, r, request)
+
+	if err != nil {
+		sh.options.ResponseErrorHandlerFunc(w, r, err)
+	} else if validResponse, ok := response.(DryRunBackfillResponseObject); ok {
+		if err := validResponse.VisitDryRunBackfillResponse(w); err != nil {
 			sh.options.ResponseErrorHandlerFunc(w, r, err)
 		}
 	} else if response != nil {
@@ -15468,6 +17487,37 @@ func (sh *strictHandler) DryRunMigration(w http.ResponseWriter, r *http.Request,
 		sh.options.ResponseErrorHandlerFunc(w, r, err)
 	} else if validResponse, ok := response.(DryRunMigrationResponseObject); ok {
 		if err := validResponse.VisitDryRunMigrationResponse(w); err != nil {
+			sh.options.ResponseErrorHandlerFunc(w, r, err)
+		}
+	} else if response != nil {
+		sh.options.ResponseErrorHandlerFunc(w, r, fmt.Errorf("unexpected response type: %T", response))
+	}
+}
+
+// DryRunRebuild operation middleware
+func (sh *strictHandler) DryRunRebuild(w http.ResponseWriter, r *http.Request) {
+	var request DryRunRebuildRequestObject
+
+	var body DryRunRebuildJSONRequestBody
+	if err := runtime.BindJSONBody(r, &body); err != nil {
+		sh.options.RequestErrorHandlerFunc(w, r, fmt.Errorf("can't decode JSON body: %w", err))
+		return
+	}
+	request.Body = &body
+
+	handler := func(ctx context.Context, w http.ResponseWriter, r *http.Request, request any) (any, error) {
+		return sh.ssi.DryRunRebuild(ctx, request.(DryRunRebuildRequestObject))
+	}
+	for _, middleware := range sh.middlewares {
+		handler = middleware(handler, "DryRunRebuild")
+	}
+
+	response, err := handler(r.Context(), w, r, request)
+
+	if err != nil {
+		sh.options.ResponseErrorHandlerFunc(w, r, err)
+	} else if validResponse, ok := response.(DryRunRebuildResponseObject); ok {
+		if err := validResponse.VisitDryRunRebuildResponse(w); err != nil {
 			sh.options.ResponseErrorHandlerFunc(w, r, err)
 		}
 	} else if response != nil {
@@ -16141,6 +18191,37 @@ func (sh *strictHandler) Migrate(w http.ResponseWriter, r *http.Request, params 
 		sh.options.ResponseErrorHandlerFunc(w, r, err)
 	} else if validResponse, ok := response.(MigrateResponseObject); ok {
 		if err := validResponse.VisitMigrateResponse(w); err != nil {
+			sh.options.ResponseErrorHandlerFunc(w, r, err)
+		}
+	} else if response != nil {
+		sh.options.ResponseErrorHandlerFunc(w, r, fmt.Errorf("unexpected response type: %T", response))
+	}
+}
+
+// SubmitRebuild operation middleware
+func (sh *strictHandler) SubmitRebuild(w http.ResponseWriter, r *http.Request) {
+	var request SubmitRebuildRequestObject
+
+	var body SubmitRebuildJSONRequestBody
+	if err := runtime.BindJSONBody(r, &body); err != nil {
+		sh.options.RequestErrorHandlerFunc(w, r, fmt.Errorf("can't decode JSON body: %w", err))
+		return
+	}
+	request.Body = &body
+
+	handler := func(ctx context.Context, w http.ResponseWriter, r *http.Request, request any) (any, error) {
+		return sh.ssi.SubmitRebuild(ctx, request.(SubmitRebuildRequestObject))
+	}
+	for _, middleware := range sh.middlewares {
+		handler = middleware(handler, "SubmitRebuild")
+	}
+
+	response, err := handler(r.Context(), w, r, request)
+
+	if err != nil {
+		sh.options.ResponseErrorHandlerFunc(w, r, err)
+	} else if validResponse, ok := response.(SubmitRebuildResponseObject); ok {
+		if err := validResponse.VisitSubmitRebuildResponse(w); err != nil {
 			sh.options.ResponseErrorHandlerFunc(w, r, err)
 		}
 	} else if response != nil {

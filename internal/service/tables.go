@@ -7,6 +7,7 @@ import (
 
 	"github.com/tablelock/tablelock/internal/clickhouse"
 	"github.com/tablelock/tablelock/internal/clickhouse/statement"
+	"github.com/tablelock/tablelock/internal/lease"
 	"github.com/tablelock/tablelock/internal/model/access"
 	"github.com/tablelock/tablelock/lockengine"
 )
@@ -16,6 +17,8 @@ type Table struct {
 	lockengine.Table
 	// Engine is empty if the table does not exist.
 	Engine, Comment string
+	// SortingKey and PartitionKey are empty if it has none.
+	SortingKey, PartitionKey string
 	// Rows and Bytes are nil for an engine that does not keep count.
 	Rows, Bytes    *float64
 	Area, Workflow string
@@ -47,6 +50,8 @@ type TableDetail struct {
 	Unknown string
 	// CanTruncate and CanOptimize say that the person may, and that it has an effect on such a table.
 	CanTruncate, CanOptimize bool
+	// CanCopy says that the person may edit it, and that it is a table that a rebuild or backfill can copy.
+	CanCopy bool
 	// Target is the table in which a materialized view keeps its rows, if it names one.
 	Target string
 	// Unlockable says why no request can name the table.
@@ -113,6 +118,7 @@ func (s *Service) Table(ctx context.Context, p access.Principal, name string) (d
 	d.Table = s.describe(p, d.Table, uses)
 	d.CanEdit = d.CanEdit && d.Unlockable == ""
 	d.CanTruncate, d.CanOptimize = d.CanEdit && storage.Truncates(), d.CanEdit && storage.Merges()
+	d.CanCopy = d.CanOptimize && d.Engine != "MaterializedView" && !lease.IsWorking(d.Table.Table)
 	return d, nil
 }
 
@@ -130,21 +136,26 @@ func (s *Service) describe(p access.Principal, t Table, uses map[lockengine.Queu
 
 func (s *Service) findTables(ctx context.Context, where string) ([]Table, error) {
 	rows, err := clickhouse.Query[struct {
-		Database string   `json:"database"`
-		Name     string   `json:"name"`
-		Engine   string   `json:"engine"`
-		Comment  string   `json:"comment"`
-		Rows     *float64 `json:"rows"`
-		Bytes    *float64 `json:"bytes"`
+		Database     string   `json:"database"`
+		Name         string   `json:"name"`
+		Engine       string   `json:"engine"`
+		Comment      string   `json:"comment"`
+		SortingKey   string   `json:"sorting_key"`
+		PartitionKey string   `json:"partition_key"`
+		Rows         *float64 `json:"rows"`
+		Bytes        *float64 `json:"bytes"`
 	}](ctx, s.Holder.ClickHouse(), `
-		SELECT database, name, engine, comment, toFloat64(total_rows) AS rows, toFloat64(total_bytes) AS bytes
+		SELECT database, name, engine, comment, sorting_key, partition_key, toFloat64(total_rows) AS rows, toFloat64(total_bytes) AS bytes
 		FROM system.tables WHERE `+where+` ORDER BY database, name`)
 	if refused, ok := errors.AsType[*clickhouse.Exception](err); ok {
 		err = lockengine.Errorf(lockengine.Unavailable, "ClickHouse cannot list its tables: %v", refused)
 	}
 	tables := make([]Table, len(rows))
 	for i, r := range rows {
-		tables[i] = Table{Table: lockengine.Table{Database: r.Database, Name: r.Name}, Engine: r.Engine, Comment: r.Comment, Rows: r.Rows, Bytes: r.Bytes}
+		tables[i] = Table{
+			Table: lockengine.Table{Database: r.Database, Name: r.Name}, Engine: r.Engine, Comment: r.Comment,
+			SortingKey: r.SortingKey, PartitionKey: r.PartitionKey, Rows: r.Rows, Bytes: r.Bytes,
+		}
 	}
 	return tables, err
 }

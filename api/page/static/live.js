@@ -91,8 +91,8 @@ function showFailure({ message, wayOut }) {
 
 // The pause starts when an answer has come, so a slow server is never asked twice at once.
 function schedule() {
-  // A view that reports a problem is asked for in full, so that it recovers by itself.
-  const complete = failure.hidden && !live.querySelector(".notice.warn, #mine");
+  // A view that reports a problem is asked for in full, so that it recovers by itself. A change's warnings never go away.
+  const complete = failure.hidden && !live.querySelector(".notice.warn:not(#online *, #editor-result *), #mine");
   if (refreshes() && !document.hidden) timer = setTimeout(refresh, every, complete ? live.dataset.idleSince : "");
 }
 

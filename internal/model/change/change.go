@@ -53,6 +53,8 @@ type Change struct {
 	Class  Class  `json:"class"`
 	Label  string `json:"label"`
 	Person string `json:"person,omitempty"`
+	// Online is set only in the REST API, where it takes the place of a Kind that released clients do not know.
+	Online Kind `json:"online,omitempty"`
 	// Table is the first of Tables, which are the ones that it writes.
 	Table  string   `json:"table"`
 	Tables []string `json:"tables"`
