@@ -233,6 +233,8 @@ type Lease struct {
 
 	// Reached counts the queues that it has joined. Ticket is that of its entry in the last of them.
 	Reached, Ticket int
+	// Batch identifies the batch of operations that last granted it a table.
+	Batch int64
 	// Unnotified means that it was ended from outside, and its Temporal run has yet to hear.
 	Unnotified bool
 }

@@ -127,10 +127,11 @@ func (t *txn) halt(l *lease.Lease, e Ending) {
 
 // Finish passes on the locks of Releasing leases that are fenced and quiet. It
 // leaves those with a live descendant, or whose table's merges are stopped, and
-// returns the ids of the ones that are now Ended.
-func (s *DB) Finish(ctx context.Context, ids []string) (ended []string, err error) {
+// returns the ids of the ones that are now Ended. The next holder is told if
+// its table is among unmutated, which have just been seen without a mutation.
+func (s *DB) Finish(ctx context.Context, ids []string, unmutated ...lockengine.Table) (ended []string, err error) {
 	err = s.inTxn(ctx, func(t *txn) error {
-		ended = nil
+		ended, t.unmutated = nil, unmutated
 		t.write(t.AwaitsReplicas(ctx))
 		leases, err := leasesOf(t.LockLeases(ctx, ids))
 		if err != nil {

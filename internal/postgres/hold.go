@@ -14,6 +14,8 @@ import (
 type Start struct {
 	AtStart *lease.Work
 	Attempt int
+	// Sessions are open, and have not been used.
+	Sessions []lease.Session
 }
 
 // MarkHeld makes a granted lease held, unless it is stale or must wait at a gate. A dead waiter is never told that it holds.
@@ -27,6 +29,7 @@ func (s *DB) MarkHeld(ctx context.Context, seen *lease.Lease, start Start) (*lea
 		}
 		held, err = leasesOf(t.MarkHeld(ctx, query.MarkHeldParams{
 			ID: seen.ID, Ticket: seen.Ticket, AtStart: start.AtStart, Attempt: start.Attempt, WasBlocked: seen.Blocked != nil,
+			Sessions: append([]lease.Session{}, start.Sessions...),
 		}))
 		if len(held) > 0 && seen.Blocked != nil {
 			t.updateQueues(held[0], held[0].Queues)

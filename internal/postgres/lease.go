@@ -21,7 +21,7 @@ func leasesOf[Row ~struct {
 		r := &row.Lease
 		leases[i] = &lease.Lease{
 			ID: r.ID, Number: r.Number, State: r.State, Ancestors: r.Ancestors, IsAttempt: r.IsAttempt, Request: r.Request, Database: r.DefaultDatabase,
-			Resources: r.Resources, Queues: r.Queues, Reached: r.Reached, Ticket: r.Ticket, Tokens: r.Tokens,
+			Resources: r.Resources, Queues: r.Queues, Reached: r.Reached, Ticket: r.Ticket, Batch: r.Batch, Tokens: r.Tokens,
 			Who:   lockengine.Who{Class: r.Class, Job: r.Job, Step: r.Step, Transformation: r.Transformation, Label: r.Label, Person: r.Person, Maintenance: r.Maintenance},
 			JobID: r.JobID, Owner: r.Owner, Process: r.Process, Run: r.Run, Unique: r.IsUnique, Attempt: r.Attempt,
 			Liveness: r.Liveness, Fence: r.Fence, DelegatesWrites: r.DelegatesWrites, Sessions: r.Sessions, Effects: lease.Effects{Deleted: r.Deleted, Optimized: r.Optimized},

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -27,7 +28,7 @@ const (
 	SettingsChannel = "tablelock_settings"       // nothing: the server's settings have changed
 	DiscoverChannel = "tablelock_discover"       // a holder's node that the settings do not know
 	batchChannel    = "tablelock_batches"        // the hash of a queue whose expected batch is numbered
-	leaseChannel    = "tablelock_leases"         // id:state for each lease that changed, between commas
+	leaseChannel    = "tablelock_leases"         // id:state for each lease that changed, between commas, or id:word:batch for a Next
 	sessionChannel  = "tablelock_proxy_sessions" // key:change for a proxy's session that was saved or deleted
 )
 
@@ -123,17 +124,40 @@ func (t *txn) notifyChanged() {
 	}
 }
 
-// FollowLeases calls changed with each lease's new state, and missed whenever
-// notifications may have been lost. Neither may block.
-func (s *DB) FollowLeases(changed func(id string, state lease.State), missed func()) {
+// Next says that a batch which should grant a lease has been numbered.
+type Next struct {
+	Lease string
+	Batch int64
+	// Unmutated adds that the queue's table had no mutation when the holder before was found quiet.
+	Unmutated bool
+}
+
+// These are a Next's words, as released workers read them.
+const nextWord, nextUnmutatedWord = "likely", "calm"
+
+func (t *txn) notifyNextHolder(key lockengine.QueueKey) {
+	word := nextWord
+	if slices.ContainsFunc(t.unmutated, func(table lockengine.Table) bool { return table.String() == key.Table() }) {
+		word = nextUnmutatedWord
+	}
+	t.write(t.NotifyNextHolder(t.ctx, word, queueHash(key)))
+}
+
+// FollowLeases calls changed with each lease's new state, next with each Next,
+// and missed whenever notifications may have been lost. None may block.
+func (s *DB) FollowLeases(changed func(id string, state lease.State), next func(Next), missed func()) {
 	s.Subscribe(leaseChannel, func(payload string) {
 		if payload == "" {
 			missed()
 		}
 		for item := range strings.SplitSeq(payload, ",") {
-			// Workers of the release before also send hints of three parts.
-			if parts := strings.Split(item, ":"); len(parts) == 2 {
+			switch parts := strings.Split(item, ":"); len(parts) {
+			case 2:
 				changed(parts[0], lease.State(parts[1]))
+			case 3:
+				if batch, err := strconv.ParseInt(parts[2], 10, 64); err == nil {
+					next(Next{parts[0], batch, parts[1] == nextUnmutatedWord})
+				}
 			}
 		}
 	})

@@ -96,6 +96,9 @@ func (t *txn) numberBatches() error {
 		if err = cmp.Or(err, json.Unmarshal(batch.Ops, &out.Ops)); err != nil {
 			return err
 		}
+		if len(out.Ops) > 0 {
+			t.notifyNextHolder(out.Queue)
+		}
 		out.CanWait = batch.Idle && out.onlyReleases && len(out.Ops) == 0
 		if batch.Fetched || batch.InFlight {
 			out.Ops, out.handled = nil, true

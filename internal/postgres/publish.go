@@ -29,7 +29,8 @@ var errRejected = lockengine.Errorf(lockengine.Conflict, "the decision does not 
 func (s *DB) Publish(ctx context.Context, d contract.Decision) (result contract.Published, err error) {
 	err = s.inTxn(ctx, func(t *txn) error {
 		result = contract.Published{Stamp: rand.Text()}
-		if err := t.consume(d, result.Stamp); err != nil {
+		batch, err := t.consume(d, result.Stamp)
+		if err != nil {
 			return err
 		}
 		// It holds the queue's row, so its own numbering is as good as NextBatch.
@@ -42,7 +43,7 @@ func (s *DB) Publish(ctx context.Context, d contract.Decision) (result contract.
 		for _, l := range leases {
 			// A lease that has ended, or given the table back, has another state or ticket.
 			if e := answers[l.ID]; err == nil && l.State == lease.Waiting && l.Ticket == e.Entry.Ticket {
-				err = t.advance(l, e, &result)
+				err = t.advance(l, e, batch, &result)
 			}
 		}
 		return err
@@ -53,21 +54,21 @@ func (s *DB) Publish(ctx context.Context, d contract.Decision) (result contract.
 	return result, err
 }
 
-// consume advances the queue's version and deletes its batch from the outbox. It
-// returns errRejected unless the decision applied exactly that batch to the stored queue.
-func (t *txn) consume(d contract.Decision, stamp string) error {
+// consume advances the queue's version and deletes its batch from the outbox. It returns
+// the batch's id, or errRejected unless the decision applied exactly that batch to the stored queue.
+func (t *txn) consume(d contract.Decision, stamp string) (int64, error) {
 	hash := queueHash(d.Line)
 	t.write(t.AdvanceQueue(t.ctx, query.AdvanceQueueParams{Hash: hash, Applied: int64(d.From), OldStamp: d.Stamp, Token: int64(d.Token), NewStamp: stamp}))
 	var batch []lockengine.Op
-	stored, err := t.ConsumeBatch(t.ctx, hash, stamp)
-	if err = cmp.Or(err, json.Unmarshal(stored, &batch)); err != nil {
-		return err
+	consumed, err := t.ConsumeBatch(t.ctx, hash, stamp)
+	if err = cmp.Or(err, json.Unmarshal(consumed.Ops, &batch)); err != nil {
+		return 0, err
 	}
-	stored, err = json.Marshal(batch)
+	stored, err := json.Marshal(batch)
 	if applied, _ := json.Marshal(d.Ops); len(batch) == 0 || !bytes.Equal(stored, applied) {
-		return errRejected
+		return 0, errRejected
 	}
-	return err
+	return consumed.ID, err
 }
 
 // writeEntries stores the last thing that happened to each entry, and returns the grants and refusals by lease.
@@ -93,7 +94,7 @@ func (t *txn) writeEntries(d contract.Decision) map[string]lockengine.Event {
 }
 
 // advance sends a granted lease to its next queue, or ends a refused one.
-func (t *txn) advance(r query.LockAnsweredRow, e lockengine.Event, result *contract.Published) error {
+func (t *txn) advance(r query.LockAnsweredRow, e lockengine.Event, batch int64, result *contract.Published) error {
 	if e.Kind == lockengine.Refused {
 		return t.refuse(e)
 	}
@@ -114,7 +115,7 @@ func (t *txn) advance(r query.LockAnsweredRow, e lockengine.Event, result *contr
 		t.announce(l)
 		t.updateQueues(l, l.Queues[:l.Reached-1])
 	}
-	return t.AddToken(t.ctx, query.AddTokenParams{ID: l.ID, Tokens: token, State: l.State, Reached: l.Reached, Ticket: l.Ticket, GrantedAt: l.GrantedAt})
+	return t.AddToken(t.ctx, query.AddTokenParams{ID: l.ID, Tokens: token, State: l.State, Reached: l.Reached, Ticket: l.Ticket, GrantedAt: l.GrantedAt, Batch: batch})
 }
 
 // refuse ends a refused lease. It words the refusal again with the blocker's present status, which the workflow hears of late.

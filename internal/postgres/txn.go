@@ -62,6 +62,8 @@ type txn struct {
 	// outgoing has each queue that it added operations for, or published.
 	outgoing map[lockengine.QueueKey]*Outgoing
 	ahead    []Outgoing
+	// unmutated is as in Finish.
+	unmutated []lockengine.Table
 }
 
 // write takes the result of a statement that has none. See pipeline.

@@ -3,6 +3,7 @@ package inspect
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -43,7 +44,9 @@ type checker struct {
 	ctx    context.Context
 	tables []lockengine.Table
 	routes []route
-	err    error
+	// knewBuffers is the warehouse's hasBuffers as the queues were read.
+	knewBuffers bool
+	err         error
 }
 
 func (w *Warehouse) check(ctx context.Context, tables []lockengine.Table, steps ...func(*checker)) (Findings, error) {
@@ -83,8 +86,12 @@ func (w *Warehouse) Check(ctx context.Context, tables []lockengine.Table) (Findi
 	if len(tables) == 0 {
 		return w.check(ctx, nil, (*checker).readStatements)
 	}
-	return w.check(ctx, tables, (*checker).readStatements, (*checker).readDDL, (*checker).readDatabases, (*checker).readQueues,
+	found, err := w.check(ctx, tables, (*checker).readStatements, (*checker).readDDL, (*checker).readDatabases, (*checker).readQueues,
 		(*checker).readReplicas, (*checker).readMutations, (*checker).readMerges)
+	if errors.Is(err, errBuffersUnread) {
+		return w.Check(ctx, tables)
+	}
+	return found, err
 }
 
 // Replication is the part of a check that says whether every replica has what was sent to the tables.
@@ -137,9 +144,18 @@ func (s *checker) readMutations() {
 	}
 }
 
+// errBuffersUnread has a check begin again. No later check of that warehouse meets it.
+var errBuffersUnread = errors.New("the check did not read the Buffer tables")
+
+// readMerges also asks whether a Buffer table was ever flushed, which would cost twice as much in a query of its own.
+// Such a table lowers its metric, counts the flush, and then writes, so readQueues may have seen no sign of its rows.
 func (s *checker) readMerges() {
-	merging := func(a answer[TableName]) bool { return slices.Contains(s.tables, a.row.Table()) }
-	if slices.ContainsFunc(read[TableName](s, "SELECT database, table AS name FROM system.merges"), merging) {
+	rows := read[TableName](s, "SELECT database, table AS name FROM system.merges UNION ALL SELECT '', '' FROM system.events WHERE event = 'StorageBufferFlush'")
+	if !s.knewBuffers && slices.ContainsFunc(rows, func(a answer[TableName]) bool { return a.row == TableName{} }) {
+		s.w.hasBuffers.Store(true)
+		s.err = errBuffersUnread
+	}
+	if slices.ContainsFunc(rows, func(a answer[TableName]) bool { return slices.Contains(s.tables, a.row.Table()) }) {
 		s.Merges = located(read[Merge](s,
 			"SELECT database, table AS name, result_part_name AS part, toBool(is_mutation) AS is_mutation, thread_id AS thread FROM system.merges"),
 			func(m *Merge) *Location { return &m.Location })
@@ -180,6 +196,12 @@ func (s Findings) BlindSpots(tables []lockengine.Table) []Backlog {
 		spots = append(spots, Backlog{Replica: replica, Absent: true, Message: s.Silent.Says(replica)})
 	}
 	return append(spots, s.unusable(tables)...)
+}
+
+// ShowsNoMutation reports whether the check saw all of one of its tables, and no unfinished mutation there.
+func (s Findings) ShowsNoMutation(t lockengine.Table) bool {
+	only := []lockengine.Table{t}
+	return len(s.BlindSpots(only))+len(OnTables(only, s.Mutations)) == 0
 }
 
 // features are the optional parts of ClickHouse that the own node has.

@@ -33,15 +33,15 @@ func (s *checker) readQueues() {
 	type sign struct {
 		Name string `json:"metric"`
 	}
-	// A Buffer table lowers its metric before it writes, and counts the flush in between. IN has that count read second.
-	signs := read[sign](s, `SELECT metric FROM system.metrics WHERE value AND metric IN ('DistributedFilesToInsert', 'PendingAsyncInsert')
-		UNION ALL SELECT 'Buffer' FROM system.events
-		WHERE event = 'StorageBufferFlush' OR 1 IN (SELECT value > 0 FROM system.metrics WHERE metric = 'StorageBufferRows') LIMIT 1`)
-	async := func(a answer[sign]) bool { return a.row.Name == "PendingAsyncInsert" }
-	if slices.ContainsFunc(signs, func(a answer[sign]) bool { return !async(a) }) {
+	// Picking the rows here is cheaper than having ClickHouse plan a filter.
+	signs := read[sign](s, "SELECT metric FROM system.metrics WHERE value")
+	shows := func(metric string) bool {
+		return slices.ContainsFunc(signs, func(a answer[sign]) bool { return a.row.Name == metric })
+	}
+	if s.knewBuffers = s.w.hasBuffers.Load(); s.knewBuffers || shows("StorageBufferRows") || shows("DistributedFilesToInsert") {
 		s.readQueueTables()
 	}
-	if slices.ContainsFunc(signs, async) {
+	if shows("PendingAsyncInsert") {
 		s.readAsync()
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tablelock/tablelock/internal/clickhouse"
@@ -35,7 +36,9 @@ type Warehouse struct {
 	// queued says when each command was last put in the ON CLUSTER queue.
 	queued map[string]time.Time
 
-	ddl ddlCache
+	// hasBuffers is set once ClickHouse has been seen to flush a Buffer table.
+	hasBuffers atomic.Bool
+	ddl        ddlCache
 }
 
 // NewWarehouse returns the warehouse behind own. Sessions of the writers can be closed too.

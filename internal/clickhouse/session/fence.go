@@ -13,6 +13,7 @@ import (
 	"net/url"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/tablelock/tablelock/internal/clickhouse"
 	"github.com/tablelock/tablelock/internal/lease"
@@ -28,6 +29,9 @@ type FenceOptions struct {
 	// Record stores a session with the lease, and must fail unless the lease is
 	// still held. It is nil for a client-fenced lease, which uses no sessions.
 	Record func(context.Context, lease.Session) error
+	// Recorded are sessions that were opened at OpenedAt, and then stored as Record would have.
+	Recorded []lease.Session
+	OpenedAt time.Time
 	// RecordEffects, if not nil, stores its effects, for nested leases and for its release.
 	RecordEffects func(context.Context, lease.Effects) error
 }
@@ -47,6 +51,9 @@ func NewFence(opts FenceOptions) *Fence {
 	f := &Fence{FenceOptions: opts, history: history{ownDedup: make(map[string]bool)}}
 	if opts.Record != nil {
 		f.sessions = &sessionPool{FenceOptions: opts, named: make(map[string]*pooledSession)}
+		for _, s := range opts.Recorded {
+			f.sessions.idle = append(f.sessions.idle, &pooledSession{Session: s, usedAt: opts.OpenedAt})
+		}
 	}
 	return f
 }

@@ -5,9 +5,11 @@ import (
 	"context"
 	"time"
 
+	"github.com/tablelock/tablelock/internal/clickhouse"
 	"github.com/tablelock/tablelock/internal/lease"
 	"github.com/tablelock/tablelock/internal/lease/backend"
 	"github.com/tablelock/tablelock/internal/lease/release"
+	"github.com/tablelock/tablelock/internal/postgres"
 	"github.com/tablelock/tablelock/lockengine"
 )
 
@@ -26,6 +28,9 @@ type waiter struct {
 	*watcher
 	// catchingUp follows a replica that has returned.
 	catchingUp *release.Tracker
+	// login, if not nil, is that of a holder in this process that will use sessions.
+	login *clickhouse.Login
+	early *headStart
 }
 
 // await starts from known, if not nil, which must have been read after the waiter was made.
@@ -38,6 +43,7 @@ func (w *waiter) await(ctx context.Context, known *lease.Lease, onReason func(lo
 		told = r
 	}
 	var last *lease.Lease
+	w.onNext = func(next postgres.Next) { w.beginHeadStart(last, next) }
 	for ; ; known = nil {
 		l, pause, err := w.step(ctx, known)
 		last = cmp.Or(l, last)

@@ -71,7 +71,11 @@ func (c *Client) Hold(ctx context.Context, r Request, onReason func(lockengine.R
 	options, err := c.fenceOptions(ctx, l)
 	held := l
 	if err == nil {
+		if options.Record != nil {
+			w.login = new(options.Login)
+		}
 		held, err = w.await(ctx, l, onReason)
+		options.Recorded, options.OpenedAt = w.endHeadStart(held)
 	}
 	w.close()
 	if err != nil {

@@ -11,10 +11,29 @@ import (
 	"github.com/tablelock/tablelock/lockengine"
 )
 
+// startChecks waits for what a lease must know of ClickHouse before it starts.
+type startChecks struct {
+	// links is nil for a lease that follows no views.
+	links     func(context.Context) (inspect.Links, error)
+	mutations func(context.Context) (inspect.Findings, error)
+}
+
+// beginChecks does not look for mutations if the lease's tables have just been seen without any.
+func (c *Client) beginChecks(l *lease.Lease, unmutated bool) startChecks {
+	checks := startChecks{mutations: func(context.Context) (inspect.Findings, error) { return inspect.Findings{}, nil }}
+	if !unmutated {
+		checks.mutations = c.Mutations.Start(l.Tables(lease.MayMutate))
+	}
+	if followed := followedTables(l.Request, l.Resources); len(followed) > 0 && !l.IsAttempt {
+		checks.links = c.Links.Start(followed)
+	}
+	return checks
+}
+
 // start makes the last checks on a lease that has all its tables, and returns it
 // held, blocked, waiting again or refused.
 func (w *waiter) start(ctx context.Context, l *lease.Lease) (*lease.Lease, error) {
-	c := w.c
+	c, early := w.c, w.early.claim(l)
 	earlier, err := c.DB.EarlierAttempts(ctx, l)
 	if err != nil {
 		return nil, err
@@ -34,9 +53,16 @@ func (w *waiter) start(ctx context.Context, l *lease.Lease) (*lease.Lease, error
 		return c.DB.Block(ctx, l, *reason)
 	}
 
-	awaitMutations := c.Mutations.Start(l.Tables(lease.MayMutate))
-	if followed := followedTables(l.Request, l.Resources); len(followed) > 0 && !l.IsAttempt {
-		links, err := c.Links.Start(followed)(ctx)
+	start := postgres.Start{Attempt: attempt}
+	var checks startChecks
+	// An earlier attempt, or a replica that was behind, may have finished only after the head start began.
+	if early && len(earlier) == 0 && w.catchingUp == nil {
+		checks, start.Sessions = w.early.checks, w.early.awaitSessions(ctx)
+	} else {
+		checks = c.beginChecks(l, false)
+	}
+	if checks.links != nil {
+		links, err := checks.links(ctx)
 		if err != nil {
 			return c.DB.Block(ctx, l, lockengine.Reason{Code: lockengine.Starting, Message: cannotFollow(err).Error()})
 		}
@@ -48,7 +74,7 @@ func (w *waiter) start(ctx context.Context, l *lease.Lease) (*lease.Lease, error
 			return c.DB.Requeue(ctx, l, needed)
 		}
 	}
-	found, err := awaitMutations(ctx)
+	found, err := checks.mutations(ctx)
 	if !l.IsAttempt {
 		if reason := c.unownedMutation(ctx, l, found, err); reason != nil {
 			return c.DB.Block(ctx, l, *reason)
@@ -57,7 +83,6 @@ func (w *waiter) start(ctx context.Context, l *lease.Lease) (*lease.Lease, error
 	// Knowing what was already under way spares a holder from waiting for it, and
 	// lets an abort tell it from the holder's own. Without that, all is waited for
 	// and nothing killed.
-	start := postgres.Start{Attempt: attempt}
 	if written := l.Tables(lease.MayMutate); err == nil && c.BlindSpot(ctx, written, found) == nil {
 		start.AtStart = &lease.Work{Mutations: inspect.KeysOf(inspect.OnTables(written, found.Mutations))}
 	}

@@ -28,6 +28,9 @@ type watcher struct {
 	ignored []lease.State
 	changed task.Trigger
 	reasons chan lockengine.Reason
+	// next has a batch that should grant the lease. wait passes it to onNext, if that is set.
+	next   chan postgres.Next
+	onNext func(postgres.Next)
 	// wanted is closed once someone waits for the lease, an append, to end.
 	wanted    chan struct{}
 	setWanted func()
@@ -52,6 +55,18 @@ func (ws *watchers) wake(state lease.State, leases ...string) {
 			} else if !slices.Contains(w.ignored, state) {
 				w.changed.Pull()
 			}
+		}
+	}
+}
+
+// tellNext tells a lease's waiters of a batch that should grant it.
+func (ws *watchers) tellNext(next postgres.Next) {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	for _, w := range ws.byLease[next.Lease] {
+		select {
+		case w.next <- next:
+		default:
 		}
 	}
 }
@@ -95,6 +110,11 @@ func (w *watcher) wait(ctx context.Context, limit time.Duration, tell func(locke
 		case reason := <-w.reasons:
 			tell(reason)
 			continue
+		case next := <-w.next:
+			if w.onNext != nil {
+				w.onNext(next)
+			}
+			continue
 		case <-w.changed:
 		case <-timer.C:
 		case <-ctx.Done():
@@ -107,7 +127,7 @@ func (w *watcher) wait(ctx context.Context, limit time.Duration, tell func(locke
 // watch listens for a lease's changes, except those into the ignored states.
 func (c *Client) watch(lease string, ignored ...lease.State) *watcher {
 	w := &watcher{c: c, lease: lease, ignored: ignored, changed: task.NewTrigger(),
-		reasons: make(chan lockengine.Reason, 1)}
+		reasons: make(chan lockengine.Reason, 1), next: make(chan postgres.Next, 1)}
 	w.wanted = make(chan struct{})
 	w.setWanted = sync.OnceFunc(func() { close(w.wanted) })
 	c.watchers.mu.Lock()
@@ -175,6 +195,6 @@ func (c *Client) explainOnce(all bool) {
 
 func (c *Client) startWatching() {
 	c.watchers.byLease, c.watchers.joined = make(map[string][]*watcher), task.NewTrigger()
-	c.DB.FollowLeases(func(id string, state lease.State) { c.watchers.wake(state, id) }, c.watchers.wakeAll)
+	c.DB.FollowLeases(func(id string, state lease.State) { c.watchers.wake(state, id) }, c.watchers.tellNext, c.watchers.wakeAll)
 	c.Tasks.Go(c.explainWaits)
 }

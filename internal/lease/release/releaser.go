@@ -213,7 +213,8 @@ func (r *Releaser) round(due map[string]*release) error {
 			quiet = append(quiet, id)
 		}
 	}
-	return r.finish(ctx, due, quiet)
+	unmutated := inspect.Filter(tables, func(t lockengine.Table) bool { return checkErr == nil && found.ShowsNoMutation(t) })
+	return r.finish(ctx, due, quiet, unmutated)
 }
 
 // reread drops from due the leases that are no longer Releasing.
@@ -245,10 +246,10 @@ func (r *Releaser) reread(ctx context.Context, due map[string]*release) error {
 }
 
 // finish passes on the quiet leases' locks, and attends to the others.
-func (r *Releaser) finish(ctx context.Context, due map[string]*release, quiet []string) (err error) {
+func (r *Releaser) finish(ctx context.Context, due map[string]*release, quiet []string, unmutated []lockengine.Table) (err error) {
 	var ended []string
 	if len(quiet) > 0 {
-		if ended, err = r.DB.Finish(ctx, quiet); err != nil {
+		if ended, err = r.DB.Finish(ctx, quiet, unmutated...); err != nil {
 			return err
 		}
 	}

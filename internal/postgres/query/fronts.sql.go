@@ -204,20 +204,34 @@ const pageOfHolders = `-- name: PageOfHolders :one
 WITH stalled AS (
     SELECT a.ancestors[cardinality(a.ancestors)] AS id FROM tablelock.leases a WHERE a.state = 'held' AND a.ancestors <> '{}' AND a.is_attempt
     GROUP BY 1 HAVING bool_and(a.life = 'renewal' AND a.heartbeat_at <= now() - a.stale_after)
+), counted AS (
+    SELECT count(*) AS holders,
+        array_agg(l.id) FILTER (WHERE l.state = 'releasing' OR l.waits->0 IS NOT NULL OR l.life = 'renewal' AND l.heartbeat_at <= now() - l.stale_after) AS unusual
+    FROM tablelock.leases l WHERE l.state IN ('held', 'releasing') AND NOT l.is_attempt
+), candidates AS (
+    SELECT unnest(counted.unusual || $4::text[] || $1::text[]) AS id FROM counted
+    UNION
+    (SELECT l.id FROM tablelock.leases l WHERE l.state IN ('held', 'releasing') AND NOT l.is_attempt
+    ORDER BY left(l.lines[1], 500) COLLATE "C", l.number LIMIT greatest($2::int, 1)::bigint * $3::int)
+    UNION
+    SELECT stalled.id FROM stalled
 ), holders AS (
-    SELECT l.id, l.number, l.lines[1] AS queue, l.state = 'releasing' AS releasing, l.id IN (SELECT unnest($4::text[])) AS long_held,
+    SELECT l.id, l.number, left(l.lines[1], 500) AS queue, l.state = 'releasing' AS releasing, l.id IN (SELECT unnest($4::text[])) AS long_held,
         l.state = 'held' AND CASE l.life WHEN 'renewal' THEN l.heartbeat_at <= now() - l.stale_after ELSE l.id IN (SELECT stalled.id FROM stalled) END AS stale,
         l.waits->0 IS NOT NULL AS explained,
         l.id IN (SELECT unnest($1::text[])) AS awaited
-    FROM tablelock.leases l WHERE l.state IN ('held', 'releasing') AND NOT l.is_attempt
+    -- OFFSET keeps this a lookup by key.
+    FROM candidates c, LATERAL (SELECT id, number, state, ancestors, is_attempt, request, default_database, resources, lines, reached, ticket, tokens, class, job, job_id, step, transformation, label, person, maintenance, owner, process, run, is_unique, step_key, attempt, habit, life, fence, passive, sessions, acknowledged, stale_after, takeover_after, asked_at, heartbeat_at, granted_at, releasing_at, ended_at, blocked, prior, owed, waits, outcome, error, ended_by, end_reason, untold, batch, deleted, optimized, appends, gate, only_mutating FROM tablelock.leases s WHERE s.id = c.id OFFSET 0) l WHERE l.state IN ('held', 'releasing') AND NOT l.is_attempt
 ), matching AS (
     SELECT id, number, queue, releasing, long_held, stale, explained, awaited FROM holders h WHERE CASE $5::text WHEN '' THEN true WHEN 'stale' THEN h.stale WHEN 'releasing' THEN h.releasing WHEN 'long-held' THEN h.long_held END
+), total AS (
+    SELECT counted.holders, CASE $5::text WHEN '' THEN counted.holders ELSE (SELECT count(*) FROM matching) END AS matching FROM counted
 )
-SELECT count(*)::int AS holders, count(*) FILTER (WHERE holders.stale)::int AS stale, count(*) FILTER (WHERE holders.releasing)::int AS releasing,
-    (SELECT count(*) FROM matching)::int AS matching,
+SELECT (SELECT total.holders FROM total)::int AS holders, count(*) FILTER (WHERE holders.stale)::int AS stale, count(*) FILTER (WHERE holders.releasing)::int AS releasing,
+    (SELECT total.matching FROM total)::int AS matching,
     ARRAY(SELECT m.id FROM matching m ORDER BY NOT m.stale, NOT (m.long_held OR m.explained),
             CASE WHEN m.awaited AND NOT (m.stale OR m.long_held OR m.explained) THEN array_position($1::text[], m.id) END, m.queue COLLATE "C", m.number
-        OFFSET greatest(0, least($2::int - 1, ((SELECT count(*) FROM matching) - 1) / $3::int)) * $3::int LIMIT $3::int)::text[] AS page,
+        OFFSET greatest(0, least($2::int - 1, ((SELECT total.matching FROM total) - 1) / $3::int)) * $3::int LIMIT $3::int)::text[] AS page,
     ARRAY(SELECT g.id FROM tablelock.leases g WHERE g.state = 'granted' AND NOT g.is_attempt)::text[] AS granted,
     ((SELECT coalesce(sum(s.waiters), 0) FROM tablelock.shapes s) + (
         SELECT count(*) FILTER (WHERE o.op ? 'acquire' AND (SELECT w.state = 'waiting' FROM tablelock.leases w WHERE w.id = o.op->'acquire'->>'lease'))
@@ -246,6 +260,8 @@ type PageOfHoldersRow struct {
 
 // PageOfHolders counts the live leases, and picks a page of the holders in a state: first those that may need a person,
 // then the awaited in their order. A workflow's lease is stale when all of its attempts at work are. A page past the last is the last.
+//
+// Most holders are only counted. Those that can reach the page are the unusual ones, and the first in the order of leases_holding.
 func (q *Queries) PageOfHolders(ctx context.Context, arg PageOfHoldersParams) (PageOfHoldersRow, error) {
 	row := q.db.QueryRow(ctx, pageOfHolders,
 		arg.Awaited,

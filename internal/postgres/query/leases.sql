@@ -16,7 +16,7 @@ WHERE id = $1;
 UPDATE tablelock.leases SET resources = $2, lines = $3, tokens = '{}' WHERE id = $1;
 
 -- name: MarkHeld :many
-UPDATE tablelock.leases leases SET state = 'held', prior = $3, attempt = $4,
+UPDATE tablelock.leases leases SET state = 'held', prior = $3, attempt = $4, sessions = $5,
     granted_at = CASE WHEN leases.blocked IS NULL THEN leases.granted_at ELSE clock_timestamp() END, blocked = NULL,
     deleted = leases.ancestors <> '{}' AND EXISTS (SELECT FROM tablelock.leases above WHERE above.id = ANY(leases.ancestors) AND above.deleted)
 WHERE leases.id = $1 AND leases.state = 'granted' AND leases.ticket = $2 AND (leases.blocked IS NOT NULL) = sqlc.arg(was_blocked)::bool

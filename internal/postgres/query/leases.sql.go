@@ -1262,10 +1262,10 @@ func (q *Queries) LockLeases(ctx context.Context, ids []string) ([]LockLeasesRow
 }
 
 const markHeld = `-- name: MarkHeld :many
-UPDATE tablelock.leases leases SET state = 'held', prior = $3, attempt = $4,
+UPDATE tablelock.leases leases SET state = 'held', prior = $3, attempt = $4, sessions = $5,
     granted_at = CASE WHEN leases.blocked IS NULL THEN leases.granted_at ELSE clock_timestamp() END, blocked = NULL,
     deleted = leases.ancestors <> '{}' AND EXISTS (SELECT FROM tablelock.leases above WHERE above.id = ANY(leases.ancestors) AND above.deleted)
-WHERE leases.id = $1 AND leases.state = 'granted' AND leases.ticket = $2 AND (leases.blocked IS NOT NULL) = $5::bool
+WHERE leases.id = $1 AND leases.state = 'granted' AND leases.ticket = $2 AND (leases.blocked IS NOT NULL) = $6::bool
     AND (leases.life = 'run' OR leases.heartbeat_at > clock_timestamp() - leases.stale_after)
 RETURNING leases.id, leases.number, leases.state, leases.ancestors, leases.is_attempt, leases.request, leases.default_database, leases.resources, leases.lines, leases.reached, leases.ticket, leases.tokens, leases.class, leases.job, leases.job_id, leases.step, leases.transformation, leases.label, leases.person, leases.maintenance, leases.owner, leases.process, leases.run, leases.is_unique, leases.step_key, leases.attempt, leases.habit, leases.life, leases.fence, leases.passive, leases.sessions, leases.acknowledged, leases.stale_after, leases.takeover_after, leases.asked_at, leases.heartbeat_at, leases.granted_at, leases.releasing_at, leases.ended_at, leases.blocked, leases.prior, leases.owed, leases.waits, leases.outcome, leases.error, leases.ended_by, leases.end_reason, leases.untold, leases.batch, leases.deleted, leases.optimized, leases.appends, leases.gate, leases.only_mutating, clock_timestamp()::timestamptz AS now
 `
@@ -1275,6 +1275,7 @@ type MarkHeldParams struct {
 	Ticket     int
 	AtStart    *lease.Work
 	Attempt    int
+	Sessions   []lease.Session
 	WasBlocked bool
 }
 
@@ -1289,6 +1290,7 @@ func (q *Queries) MarkHeld(ctx context.Context, arg MarkHeldParams) ([]MarkHeldR
 		arg.Ticket,
 		arg.AtStart,
 		arg.Attempt,
+		arg.Sessions,
 		arg.WasBlocked,
 	)
 	if err != nil {

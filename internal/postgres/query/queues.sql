@@ -57,6 +57,16 @@ SELECT EXISTS (SELECT FROM idle) AS idle, EXISTS (SELECT FROM locked WHERE locke
     (SELECT coalesce(jsonb_agg(batch.op || jsonb_build_object('seq', batch.seq) ORDER BY batch.seq), 'null') FROM batch)::jsonb AS ops,
     ((SELECT pg_notify('tablelock_batches', replace(sqlc.arg(hash)::uuid::text, '-', '')) FROM idle WHERE idle.expected AND EXISTS (SELECT FROM batch)) IS NOT NULL)::bool AS fetched;
 
+-- name: NotifyNextHolder :exec
+-- NotifyNextHolder names the batch in flight to the first waiter, if that batch leaves no holder and this is the waiter's last queue.
+WITH batch AS (SELECT o.id, o.op FROM tablelock.outbox o WHERE o.line = @line AND o.seq IS NOT NULL)
+SELECT pg_notify('tablelock_leases', l.id || ':' || sqlc.arg(word)::text || ':' || (SELECT max(batch.id) FROM batch)) FROM tablelock.leases l
+WHERE l.reached = cardinality(l.lines) AND l.id = coalesce(
+        (SELECT e.lease FROM tablelock.entries e WHERE e.line = @line AND e.entry->'token' IS NULL ORDER BY (e.entry->>'rank')::bigint LIMIT 1),
+        (SELECT batch.op->'acquire'->>'lease' FROM batch WHERE batch.op ? 'acquire' ORDER BY batch.id LIMIT 1))
+    AND NOT EXISTS (
+        SELECT FROM tablelock.entries h WHERE h.line = @line AND h.waiting_rank IS NULL AND NOT EXISTS (SELECT FROM batch WHERE batch.op->>'release' = h.lease));
+
 -- name: ExpectBatch :many
 UPDATE tablelock.lines SET expected_until = clock_timestamp() + @patience::interval WHERE lines.hash IN (
     SELECT q.hash FROM tablelock.lines q
@@ -90,11 +100,11 @@ SELECT count(*)::float8 AS operations, coalesce(extract(epoch FROM clock_timesta
 UPDATE tablelock.lines SET applied = numbered, token = @token, stamp = @new_stamp WHERE hash = @hash AND applied = @applied AND stamp = @old_stamp;
 
 -- name: ConsumeBatch :one
--- ConsumeBatch deletes the batch in flight and returns it, if AdvanceQueue has just set that stamp.
+-- ConsumeBatch deletes the batch in flight and returns it, if AdvanceQueue has just set that stamp. A batch goes by the id of its last operation.
 WITH batch AS (
-    DELETE FROM tablelock.outbox o WHERE o.line = $1 AND o.seq IS NOT NULL AND EXISTS (SELECT FROM tablelock.lines q WHERE q.hash = $1 AND q.stamp = $2) RETURNING o.seq, o.op
+    DELETE FROM tablelock.outbox o WHERE o.line = $1 AND o.seq IS NOT NULL AND EXISTS (SELECT FROM tablelock.lines q WHERE q.hash = $1 AND q.stamp = $2) RETURNING o.id, o.seq, o.op
 )
-SELECT coalesce(jsonb_agg(op || jsonb_build_object('seq', seq) ORDER BY seq), 'null')::jsonb FROM batch;
+SELECT coalesce(jsonb_agg(op || jsonb_build_object('seq', seq) ORDER BY seq), 'null')::jsonb AS ops, coalesce(max(id), 0)::bigint AS id FROM batch;
 
 -- name: DeleteEntries :exec
 DELETE FROM tablelock.entries WHERE line = $1 AND lease = ANY(@leases::text[]);
@@ -112,7 +122,7 @@ SELECT id, state, ancestors, lines, reached, ticket, class, job, step, transform
 FROM tablelock.leases WHERE id = ANY(@ids::text[]) ORDER BY id FOR UPDATE;
 
 -- name: AddToken :exec
-UPDATE tablelock.leases SET tokens = tokens || $2, state = $3, reached = $4, ticket = $5, granted_at = $6 WHERE id = $1;
+UPDATE tablelock.leases SET tokens = tokens || $2, state = $3, reached = $4, ticket = $5, granted_at = $6, batch = $7 WHERE id = $1;
 
 -- name: IdleQueues :many
 SELECT q.key, (q.sent_at < now() - @long::interval)::bool AS long_idle FROM tablelock.lines q

@@ -22,7 +22,7 @@ func (q *Queries) AddOperation(ctx context.Context, queue uuid.UUID, key lockeng
 }
 
 const addToken = `-- name: AddToken :exec
-UPDATE tablelock.leases SET tokens = tokens || $2, state = $3, reached = $4, ticket = $5, granted_at = $6 WHERE id = $1
+UPDATE tablelock.leases SET tokens = tokens || $2, state = $3, reached = $4, ticket = $5, granted_at = $6, batch = $7 WHERE id = $1
 `
 
 type AddTokenParams struct {
@@ -32,6 +32,7 @@ type AddTokenParams struct {
 	Reached   int
 	Ticket    int
 	GrantedAt *time.Time
+	Batch     int64
 }
 
 func (q *Queries) AddToken(ctx context.Context, arg AddTokenParams) error {
@@ -42,6 +43,7 @@ func (q *Queries) AddToken(ctx context.Context, arg AddTokenParams) error {
 		arg.Reached,
 		arg.Ticket,
 		arg.GrantedAt,
+		arg.Batch,
 	)
 	return err
 }
@@ -89,17 +91,22 @@ func (q *Queries) BatchInFlight(ctx context.Context, hash uuid.UUID) (BatchInFli
 
 const consumeBatch = `-- name: ConsumeBatch :one
 WITH batch AS (
-    DELETE FROM tablelock.outbox o WHERE o.line = $1 AND o.seq IS NOT NULL AND EXISTS (SELECT FROM tablelock.lines q WHERE q.hash = $1 AND q.stamp = $2) RETURNING o.seq, o.op
+    DELETE FROM tablelock.outbox o WHERE o.line = $1 AND o.seq IS NOT NULL AND EXISTS (SELECT FROM tablelock.lines q WHERE q.hash = $1 AND q.stamp = $2) RETURNING o.id, o.seq, o.op
 )
-SELECT coalesce(jsonb_agg(op || jsonb_build_object('seq', seq) ORDER BY seq), 'null')::jsonb FROM batch
+SELECT coalesce(jsonb_agg(op || jsonb_build_object('seq', seq) ORDER BY seq), 'null')::jsonb AS ops, coalesce(max(id), 0)::bigint AS id FROM batch
 `
 
-// ConsumeBatch deletes the batch in flight and returns it, if AdvanceQueue has just set that stamp.
-func (q *Queries) ConsumeBatch(ctx context.Context, queue uuid.UUID, stamp string) ([]byte, error) {
+type ConsumeBatchRow struct {
+	Ops []byte
+	ID  int64
+}
+
+// ConsumeBatch deletes the batch in flight and returns it, if AdvanceQueue has just set that stamp. A batch goes by the id of its last operation.
+func (q *Queries) ConsumeBatch(ctx context.Context, queue uuid.UUID, stamp string) (ConsumeBatchRow, error) {
 	row := q.db.QueryRow(ctx, consumeBatch, queue, stamp)
-	var column_1 []byte
-	err := row.Scan(&column_1)
-	return column_1, err
+	var i ConsumeBatchRow
+	err := row.Scan(&i.Ops, &i.ID)
+	return i, err
 }
 
 const deleteEntries = `-- name: DeleteEntries :exec
@@ -270,6 +277,22 @@ INSERT INTO tablelock.lines (hash, key) VALUES ($1, $2) ON CONFLICT (hash) DO UP
 // LockQueue also creates the queue's row.
 func (q *Queries) LockQueue(ctx context.Context, hash uuid.UUID, key lockengine.QueueKey) error {
 	_, err := q.db.Exec(ctx, lockQueue, hash, key)
+	return err
+}
+
+const notifyNextHolder = `-- name: NotifyNextHolder :exec
+WITH batch AS (SELECT o.id, o.op FROM tablelock.outbox o WHERE o.line = $2 AND o.seq IS NOT NULL)
+SELECT pg_notify('tablelock_leases', l.id || ':' || $1::text || ':' || (SELECT max(batch.id) FROM batch)) FROM tablelock.leases l
+WHERE l.reached = cardinality(l.lines) AND l.id = coalesce(
+        (SELECT e.lease FROM tablelock.entries e WHERE e.line = $2 AND e.entry->'token' IS NULL ORDER BY (e.entry->>'rank')::bigint LIMIT 1),
+        (SELECT batch.op->'acquire'->>'lease' FROM batch WHERE batch.op ? 'acquire' ORDER BY batch.id LIMIT 1))
+    AND NOT EXISTS (
+        SELECT FROM tablelock.entries h WHERE h.line = $2 AND h.waiting_rank IS NULL AND NOT EXISTS (SELECT FROM batch WHERE batch.op->>'release' = h.lease))
+`
+
+// NotifyNextHolder names the batch in flight to the first waiter, if that batch leaves no holder and this is the waiter's last queue.
+func (q *Queries) NotifyNextHolder(ctx context.Context, word string, queue uuid.UUID) error {
+	_, err := q.db.Exec(ctx, notifyNextHolder, word, queue)
 	return err
 }
 
