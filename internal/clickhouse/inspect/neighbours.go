@@ -68,9 +68,16 @@ func (f TableFacts) Describe() string {
 	return "the " + f.noun() + " " + f.Table().String()
 }
 
+// UUIDQuery gives one row with a table's UUID as id, which is empty if the table is missing.
+// The embedded engine's default database, an Overlay, shows it only in the definition.
+func UUIDQuery(table lockengine.Table) string {
+	return `SELECT any(if(empty(uuid), extract(create_table_query, ' UUID .([0-9a-f-]{36})'), toString(uuid))) AS id FROM system.tables WHERE ` +
+		among("name", []lockengine.Table{table}) + " SETTINGS show_table_uuid_in_table_create_query_if_not_nil = 1"
+}
+
 // UUIDs returns a table's UUID on each replica that answers, or "" where it is missing.
 func (w *Warehouse) UUIDs(ctx context.Context, table lockengine.Table) (map[string]string, Absent, error) {
-	answers, absent, err := everywhere[struct{ ID string }](ctx, w, "SELECT any(toString(uuid)) AS id FROM system.tables WHERE "+among("name", []lockengine.Table{table}))
+	answers, absent, err := everywhere[struct{ ID string }](ctx, w, UUIDQuery(table))
 	ids := make(map[string]string)
 	for _, a := range answers {
 		ids[a.Replica] = a.row.ID

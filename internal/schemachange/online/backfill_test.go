@@ -44,3 +44,23 @@ func TestABackfillKeepsTheOrderOfRowsThatReplaceOthers(t *testing.T) {
 	r.backfill(r.write("t", batch), "CREATE MATERIALIZED VIEW latest ENGINE = ReplacingMergeTree ORDER BY k AS SELECT t.k AS k, v FROM t WHERE v != 0")
 	r.same("SELECT k, max(v) FROM ref GROUP BY k", "SELECT * FROM latest FINAL")
 }
+
+// The embedded engine's default database hides its tables' UUIDs, by which a swap and a view's own table are found.
+func TestBothWorkInTheDefaultDatabase(t *testing.T) {
+	r := start(t)
+	table, view := "default."+r.Database+"_t", "default."+r.Database+"_view"
+	r.exec("CREATE TABLE "+table+plainColumns+" ORDER BY id", "CREATE TABLE ref AS "+table)
+	w := r.write(table, batch)
+	r.ends(r.begin(change.Online{Backfill: "CREATE MATERIALIZED VIEW " + view + " ENGINE = MergeTree ORDER BY id AS SELECT * FROM " + table}), change.Applied)
+	r.set(point{sql: "EXCHANGE TABLES \\S+_t`", delivered: true})
+	id := r.rebuild(change.Rebuild{Table: table, OrderBy: "(k, id)"})
+	_, cut := r.reach()
+	cut()
+	old := r.ends(id, change.Applied).Progress.OldTable
+	w.finish()
+
+	r.same("SELECT * FROM ref", "SELECT * FROM "+table)
+	r.same("SELECT * FROM ref", "SELECT * FROM "+view)
+	assert.Equal(t, "k, id", r.text("SELECT sorting_key FROM system.tables WHERE database = 'default' AND name = '"+r.Database+"_t'"))
+	r.exec("DROP VIEW "+view, "DROP TABLE "+table, "DROP TABLE "+old)
+}

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/tablelock/tablelock/internal/clickhouse"
+	"github.com/tablelock/tablelock/internal/clickhouse/inspect"
 	"github.com/tablelock/tablelock/internal/clickhouse/session"
 	"github.com/tablelock/tablelock/internal/clickhouse/statement"
 	"github.com/tablelock/tablelock/internal/config"
@@ -111,9 +112,17 @@ func (n *node) parts(ctx context.Context, t lockengine.Table) ([]part, error) {
 		WHERE active AND `+isTable("table", t)+` ORDER BY partition_id, first`)
 }
 
+func (n *node) uuid(ctx context.Context, t lockengine.Table) (string, error) {
+	found, err := row[struct{ ID string }](ctx, n, inspect.UUIDQuery(t))
+	if err == nil && found.ID == "" {
+		err = lockengine.Errorf(lockengine.Failed, "%s is missing, or has no UUID", t)
+	}
+	return found.ID, err
+}
+
 // fingerprint changes with a table's definition, and with each mutation of it.
 func (n *node) fingerprint(ctx context.Context, t lockengine.Table) (string, error) {
-	found, err := row[struct{ Hash string }](ctx, n, fmt.Sprintf(`SELECT cityHash64(any(uuid), any(create_table_query),
+	found, err := row[struct{ Hash string }](ctx, n, fmt.Sprintf(`SELECT cityHash64(any(uuid), any(data_paths), any(create_table_query),
 		ifNull((SELECT argMax(mutation_id, (create_time, length(mutation_id), mutation_id)) FROM system.mutations WHERE %s), '')) AS hash FROM system.tables WHERE %s`,
 		isTable("table", t), isTable("name", t)))
 	return found.Hash, err

@@ -47,11 +47,11 @@ func (a *Attempt) prepare(ctx context.Context, n *node) error {
 	if err := a.awaitReplicas(ctx, n, a.unlessStopped(ctx), l.Source, l.working(theCopy), l.working(capture)); err != nil {
 		return err
 	}
-	made, err := row[struct{ UUID string }](ctx, n, "SELECT uuid FROM system.tables WHERE "+isTable("name", l.working(theCopy)))
+	id, err := n.uuid(ctx, l.working(theCopy))
 	if err != nil {
 		return err
 	}
-	return a.step(ctx, func(s *State) { s.Phase, s.CopyUUID = change.Starting, made.UUID })
+	return a.step(ctx, func(s *State) { s.Phase, s.CopyUUID = change.Starting, id })
 }
 
 // checkViewsStay tries on empty tables whether a view stays with its source's name through an exchange. In some versions it goes with the data.

@@ -207,11 +207,11 @@ func (a *Attempt) attach(ctx context.Context, n *node, resumed bool) error {
 	}
 	target := l.View.Target
 	if target == (lockengine.Table{}) {
-		made, err := row[struct{ UUID string }](ctx, n, "SELECT uuid FROM system.tables WHERE "+isTable("name", l.View.Name))
+		id, err := n.uuid(ctx, l.View.Name)
 		if err != nil {
 			return err
 		}
-		target = lockengine.Table{Database: l.View.Name.Database, Name: ".inner_id." + made.UUID}
+		target = lockengine.Table{Database: l.View.Name.Database, Name: ".inner_id." + id}
 	}
 	if resumed {
 		if err := a.restore(ctx, n, target); err != nil {

@@ -101,7 +101,7 @@ func (p Planner) locate(ctx context.Context, name lockengine.Table) (*table, err
 		return nil, err
 	}
 	for _, d := range databases {
-		if t.inReplicatedDatabase = d.Engine == "Replicated"; !t.inReplicatedDatabase && d.Engine != "Atomic" {
+		if t.inReplicatedDatabase = d.Engine == "Replicated"; !t.inReplicatedDatabase && d.Engine != "Atomic" && !isEmbeddedDefault(name.Database, d.Engine) {
 			return nil, refuse("the database %s has the engine %s; only Atomic and Replicated ones can exchange tables", name.Database, d.Engine)
 		}
 	}
@@ -133,6 +133,11 @@ func (p Planner) locate(ctx context.Context, name lockengine.Table) (*table, err
 		return nil, refuse("%s is on only %d nodes of the cluster, so ON CLUSTER cannot change it", name, t.replicas)
 	}
 	return t, nil
+}
+
+// isEmbeddedDefault recognizes the database of tablelock dev whose tables are kept in an Atomic one.
+func isEmbeddedDefault(database, engine string) bool {
+	return database == "default" && engine == "Overlay"
 }
 
 func (t *table) stored() []tableColumn {
