@@ -2,6 +2,7 @@ package main
 
 import (
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -24,13 +25,13 @@ func TestEveryMeasureRuns(t *testing.T) {
 	teststack.Long(t)
 	r, err := run(t.Context(), quick, "", "")
 	require.NoError(t, err)
-	targets := 32
+	targets := 37
 	if _, missing := testcluster.Find(); missing == nil {
 		targets++
 	}
 	require.Len(t, r.Targets, targets)
 	for _, target := range r.Targets {
-		if target.Target == 0 {
+		if target.Target == 0 || strings.HasSuffix(target.Name, "after a crash") {
 			assert.True(t, target.Met, target.Name)
 		} else {
 			assert.Positive(t, target.Value, target.Name)

@@ -21,24 +21,25 @@ type scale struct {
 	clients, shortQueue, longQueue   int
 	tables, held, releasing, wide    int
 	fewWaiters, manyWaiters, calls   int
+	rebuildRows                      int
 }
 
 var (
 	usual = scale{
-		rounds: 3, cycles: 30, waiters: 30, sources: 64, flood: 10 * time.Second, window: 2 * time.Second,
+		rounds: 3, cycles: 30, waiters: 50, sources: 64, flood: 10 * time.Second, window: 2 * time.Second,
 		clients: 32, shortQueue: 50, longQueue: 500, tables: 1000, held: 200, releasing: 100, wide: 200,
-		fewWaiters: 300, manyWaiters: 2600, calls: 50,
+		fewWaiters: 300, manyWaiters: 2600, calls: 50, rebuildRows: 100_000_000,
 	}
 	full = scale{
 		rounds: 5, cycles: 50, waiters: 50, sources: 64, flood: time.Minute, window: 5 * time.Second,
 		clients: 32, shortQueue: 100, longQueue: 1000, tables: 10_000, held: 1000, releasing: 200, wide: 1000,
-		fewWaiters: 500, manyWaiters: 4300, calls: 100,
+		fewWaiters: 500, manyWaiters: 4300, calls: 100, rebuildRows: 100_000_000,
 	}
 	// quick only shows that every measure runs.
 	quick = scale{
 		rounds: 1, cycles: 3, waiters: 3, sources: 3, flood: time.Second, window: time.Second,
 		clients: 2, shortQueue: 4, longQueue: 8, tables: 14, held: 3, releasing: 4, wide: 10,
-		fewWaiters: 2, manyWaiters: 4, calls: 2,
+		fewWaiters: 2, manyWaiters: 4, calls: 2, rebuildRows: 1000,
 	}
 )
 
@@ -62,6 +63,7 @@ var measures = []struct {
 	{"appends", (*bench).appends},
 	{"proxy", (*bench).proxy},
 	{"memory", (*bench).proxyMemory},
+	{"rebuild", (*bench).rebuild},
 }
 
 func main() {
@@ -71,7 +73,7 @@ func main() {
 	asJSON := flag.Bool("json", false, "print the targets as JSON")
 	small := flag.Bool("quick", false, "run tiny sizes, whose figures mean nothing")
 	large := flag.Bool("full", false, "run large sizes, which take half an hour")
-	only := flag.String("only", "", "run the measures that match this `pattern`: uncontended, gap, sources, replicas, cost, idle, monitoring, wide, queue, growth, flood, tables, upload, appends, proxy, and memory, which runs only when named or with -full")
+	only := flag.String("only", "", "run the measures that match this `pattern`: uncontended, gap, sources, replicas, cost, idle, monitoring, wide, queue, growth, flood, tables, upload, appends, proxy; and memory and rebuild, which run only when named or with -full")
 	profile := flag.String("cpuprofile", "", "write CPU profiles to `PREFIX`.client.pprof and PREFIX.server.pprof")
 	flag.Parse()
 	size := usual
@@ -103,7 +105,7 @@ func run(ctx context.Context, size scale, only, profile string) (*report, error)
 	b, err := start(ctx, size, profile, "")
 	defer b.close()
 	for _, m := range measures {
-		if err == nil && pattern.MatchString(m.name) && (m.name != "memory" || only != "" || size != usual) {
+		if err == nil && pattern.MatchString(m.name) && (m.name != "memory" && m.name != "rebuild" || only != "" || size != usual) {
 			fmt.Fprintf(os.Stderr, "%s: measuring %s\n", time.Now().Format(time.TimeOnly), m.name)
 			if err = m.run(b, ctx); err != nil {
 				err = fmt.Errorf("%s: %w", m.name, err)
