@@ -5,6 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/tablelock/tablelock/internal/model/change"
 	"github.com/tablelock/tablelock/internal/schemachange"
 	"github.com/tablelock/tablelock/test/kit/servertest"
 	"github.com/tablelock/tablelock/test/kit/teststack"
@@ -35,6 +36,17 @@ func TestTablelocksOwnChangesAreNoUnlockedWriters(t *testing.T) {
 	require.NoError(t, err)
 	for _, item := range batch.Items {
 		require.Nil(t, item.Error, item.Label)
+	}
+	for _, online := range []change.Online{
+		{Force: true, Backfill: "CREATE MATERIALIZED VIEW kept ENGINE = MergeTree ORDER BY k AS SELECT * FROM sales"},
+		{Force: true, Backfill: "CREATE MATERIALIZED VIEW passed TO totals AS SELECT * FROM sales"},
+		{Force: true, Rebuild: &change.Rebuild{Table: "sales", OrderBy: "tuple()"}},
+	} {
+		c, err := s.Service.Changes.SubmitOnline(t.Context(), s.Admin, schemachange.OnlineSubmission{Online: online})
+		require.NoError(t, err)
+		c, err = s.Service.Changes.Wait(t.Context(), s.Admin, c.ID)
+		require.NoError(t, err)
+		require.Equal(t, change.Applied, c.Status, c.Error)
 	}
 	env.Exec(t, "SYSTEM FLUSH LOGS query_log")
 	expect(t, Run(t.Context(), optionsFor(env)), "unlocked_writers", Passed, "nobody")

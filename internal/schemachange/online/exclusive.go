@@ -25,6 +25,9 @@ func (a *Attempt) exclusively(ctx context.Context, step string, meanwhile func()
 	defer func() { err = cmp.Or(err, a.resumeInserts(ctx)) }()
 	l := a.Layout
 	request := lockengine.SchemaChange(l.Source.String())
+	if l.View != nil {
+		request = request.And(lockengine.SchemaChange(l.View.Name.String()))
+	}
 	if l.View != nil && l.View.Target != (lockengine.Table{}) {
 		request = request.And(lockengine.SchemaChange(l.View.Target.String()))
 	}
