@@ -14,9 +14,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tablelock/tablelock/internal/lease/remote"
 	"github.com/tablelock/tablelock/internal/rest"
 	"github.com/tablelock/tablelock/lockengine"
-	"github.com/tablelock/tablelock/test/kit/servertest"
 	"github.com/tablelock/tablelock/test/kit/teststack"
 )
 
@@ -33,7 +33,9 @@ func TestBadCredentialsLeaveConnectionsForRenewals(t *testing.T) {
 			f := setUp(t)
 			ctx, cancel := context.WithTimeout(t.Context(), teststack.Timeout)
 			defer cancel()
-			lease := servertest.Hold(t, f.admin, "load", lockengine.Fact("t"))
+			// The test renews it, so that every look-up that gets stuck is a stranger's.
+			lease := &remote.Lease{Client: f.admin, Say: func(string, ...any) {}}
+			require.NoError(t, lease.Acquire(ctx, rest.AcquireRequest{Job: "load", Locks: lockengine.Fact("t").Locks}))
 			address, err := url.Parse(f.URL)
 			require.NoError(t, err)
 
@@ -56,16 +58,15 @@ func TestBadCredentialsLeaveConnectionsForRenewals(t *testing.T) {
 					}
 				})
 			}
-			stuck := func() (n int) {
-				require.NoError(t, conn.QueryRow(ctx, `SELECT count(*) FROM pg_locks WHERE NOT granted
+			renewAndCountStuck := func() (n int) {
+				require.NoError(t, second(f.Service.Holder.Renew(ctx, lease.ID)))
+				require.NoError(t, conn.QueryRow(ctx, `SELECT count(*) FROM pg_locks WHERE NOT granted AND locktype = 'relation'
 					AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`).Scan(&n))
 				return n
 			}
-			teststack.Eventually(t, "look-ups are stuck", func() bool { return stuck() >= 2 })
+			teststack.Eventually(t, "look-ups are stuck", func() bool { return renewAndCountStuck() >= 2 })
 			for range 50 {
-				// One more is the holder's own renewal, if it waits for the table of tokens too.
-				require.LessOrEqual(t, stuck(), 3)
-				require.NoError(t, second(f.Service.Holder.Renew(ctx, lease.ID)))
+				require.LessOrEqual(t, renewAndCountStuck(), 2)
 			}
 			if c.table != "tokens" {
 				assert.Equal(t, http.StatusOK, f.send(f.AdminToken, http.MethodPost, "/leases/"+lease.ID+"/renew", "").status)
