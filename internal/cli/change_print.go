@@ -66,14 +66,15 @@ func (a *app) reportChange(c *rest.Change) error {
 			fields(w, "Note", c.Notes)
 		}
 		causeFields(w, c.Reason, c.Error)
-		if c.Kind == change.KindMigration {
+		switch {
+		case c.Kind == change.KindMigration:
 			fmt.Fprintln(w)
 			printTable(w, "LINE\tAPPLIED\tSTATEMENT", c.Statements, func(s change.Statement) []string {
 				return []string{strconv.Itoa(s.Line), yesNo(s.Applied), s.SQL}
 			})
-		} else if c.Online != "" && len(c.Statements) > 0 {
+		case c.Online != "" && len(c.Statements) > 0:
 			printDefinition(w, c.Statements[0].SQL)
-		} else if len(c.Statements) > 0 {
+		case len(c.Statements) > 0:
 			field(w, "SQL", c.Statements[0].SQL)
 		}
 	})

@@ -219,11 +219,11 @@ func keyColumns(key string) (columns []string) {
 		ts = ts.inside(0)
 	}
 	for _, item := range ts.list() {
-		var column string
+		var column strings.Builder
 		for _, t := range item {
-			column += t.value()
+			column.WriteString(t.value())
 		}
-		columns = append(columns, column)
+		columns = append(columns, column.String())
 	}
 	return columns
 }

@@ -7,6 +7,8 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -195,7 +197,7 @@ func quickTakeover(c *config.Config) {
 
 // besideAProxy gives the rig a proxy that outlives its server, and does not pass the trap.
 func (r *rig) besideAProxy() {
-	o := options(r.Env.DatabaseURL, r.Env.ClickHouseURL, r.TemporalAddress, r.TemporalNamespace)
+	o := options(r.DatabaseURL, r.ClickHouseURL, r.TemporalAddress, r.TemporalNamespace)
 	o.OnlyProxy, o.Config.Proxy.HTTP = true, "127.0.0.1:0"
 	proxy, err := server.Start(r.t.Context(), o)
 	require.NoError(r.t, err)
@@ -207,14 +209,14 @@ func (r *rig) besideAProxy() {
 func (w *writer) hasEachAcknowledgedRowOnce(table string) {
 	w.more()
 	w.stop()
-	unsure := "-1"
+	unsure := []string{"-1"}
 	for i := range w.sent {
 		if w.unsure[i] != nil {
-			unsure += fmt.Sprintf(", %d", i)
+			unsure = append(unsure, strconv.Itoa(i))
 		}
 	}
 	w.r.exec(fmt.Sprintf("INSERT INTO ref SELECT 10000 + number, number %% 10 %% 7, intDiv(number, 10) FROM numbers(%d)", 10*w.sent))
-	sure := " WHERE id < 10000 OR v NOT IN (" + unsure + ")"
+	sure := " WHERE id < 10000 OR v NOT IN (" + strings.Join(unsure, ", ") + ")"
 	w.r.same("SELECT * FROM ref"+sure, "SELECT * FROM "+table+sure)
 	assert.Zero(w.r.t, w.r.Count(w.r.t, "SELECT count() - uniqExact(id) FROM "+table))
 }
@@ -236,13 +238,13 @@ func TestServerKilledInEveryPhase(t *testing.T) {
 		r.set(append([]point{{sql: "CREATE TABLE \\S+_staging"}}, points...)...)
 		id := r.begin(asked)
 		_, cut := r.reach()
-		require.NoError(t, r.Server.Close())
+		require.NoError(t, r.Close())
 		cut()
 		self, err := os.Executable()
 		require.NoError(t, err)
 		for _, at := range points {
 			doomed := exec.CommandContext(t.Context(), self)
-			doomed.Env, doomed.Stderr = append(append(os.Environ(), r.trap.env.Vars()...), doomedVariable+"=1"), os.Stderr
+			doomed.Env, doomed.Stderr = append(append(os.Environ(), r.env.Vars()...), doomedVariable+"=1"), os.Stderr
 			_, err := doomed.StdinPipe()
 			require.NoError(t, err)
 			require.NoError(t, doomed.Start())

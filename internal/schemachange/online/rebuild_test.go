@@ -242,7 +242,7 @@ func TestGrantsAndRowPoliciesStayWithTheName(t *testing.T) {
 	// This writer may use no working table, and may read few of its own rows.
 	limited := *r
 	limited.Env = new(*r.Env)
-	limited.Env.ClickHouseURL = address
+	limited.ClickHouseURL = address
 	w := limited.write("t", "INSERT INTO %[1]s VALUES (10000 + %[2]d, 1, 0), (20000 + %[2]d, 2, 0)")
 
 	c := r.live(w, change.Rebuild{Table: "t", OrderBy: "(k, id)"})

@@ -45,7 +45,7 @@ func start(t *testing.T) *rig {
 
 func startOn(t *testing.T, env *teststack.Env, pieceRows int, configure ...func(*config.Config)) *rig {
 	r := &rig{Env: env, trap: newTrap(t, env), t: t}
-	r.Server = changetest.StartOn(t, r.trap.env, func(c *config.Config) {
+	r.Server = changetest.StartOn(t, r.env, func(c *config.Config) {
 		if c.Proxy.HTTP, c.Changes.PieceRows = "127.0.0.1:0", pieceRows; env.Second != nil {
 			c.ClickHouse.Cluster = testcluster.Name
 		}
@@ -53,7 +53,7 @@ func startOn(t *testing.T, env *teststack.Env, pieceRows int, configure ...func(
 			f(c)
 		}
 	})
-	r.Service, r.proxy = r.Server.Service.Changes, r.Server.Proxy.HTTP
+	r.Service, r.proxy = r.Server.Service.Changes, r.Proxy.HTTP
 	return r
 }
 
@@ -66,7 +66,7 @@ func (r *rig) exec(statements ...string) {
 
 // locked sends a statement through the proxy.
 func (r *rig) locked(sql string) error {
-	own, err := url.Parse(r.Env.ClickHouseURL)
+	own, err := url.Parse(r.ClickHouseURL)
 	if err != nil {
 		return err
 	}

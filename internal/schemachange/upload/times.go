@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"math"
 	"time"
-	_ "time/tzdata"
+	_ "time/tzdata" // A column may name a time zone that this machine has no file for.
 )
 
 // years is the range of a type, which newer servers have widened.
