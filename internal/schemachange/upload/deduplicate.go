@@ -93,15 +93,22 @@ func (p *parts) stored(ctx context.Context, rows int64) int64 {
 	if err != nil || len(now) == 0 {
 		return rows
 	}
-	added := make(map[string]int64)
+	return min(p.addedRows(now), rows)
+}
+
+// addedRows counts each new part once. A part that one replica had before is not new when another fetches it.
+func (p *parts) addedRows(now []part) (rows int64) {
+	added, old := make(map[string]int64), make(map[string]bool)
 	for _, part := range now {
-		if newest, existed := p.newest[part.Partition]; !existed || part.Block > newest {
-			added[part.Checksum] = max(added[part.Checksum], part.Rows)
+		if newest, existed := p.newest[part.Partition]; existed && part.Block <= newest {
+			old[part.Checksum] = true
+		}
+		added[part.Checksum] = max(added[part.Checksum], part.Rows)
+	}
+	for checksum, n := range added {
+		if !old[checksum] {
+			rows += n
 		}
 	}
-	var kept int64
-	for _, n := range added {
-		kept += n
-	}
-	return min(kept, rows)
+	return rows
 }
