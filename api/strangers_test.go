@@ -14,7 +14,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tablelock/tablelock/internal/lease/remote"
 	"github.com/tablelock/tablelock/internal/rest"
 	"github.com/tablelock/tablelock/lockengine"
 	"github.com/tablelock/tablelock/test/kit/teststack"
@@ -34,8 +33,7 @@ func TestBadCredentialsLeaveConnectionsForRenewals(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), teststack.Timeout)
 			defer cancel()
 			// The test renews it, so that every look-up that gets stuck is a stranger's.
-			lease := &remote.Lease{Client: f.admin, Say: func(string, ...any) {}}
-			require.NoError(t, lease.Acquire(ctx, rest.AcquireRequest{Job: "load", Locks: lockengine.Fact("t").Locks}))
+			lease := f.ask(f.admin, rest.AcquireRequest{Job: "load", Locks: lockengine.Fact("t").Locks}, isHeld)
 			address, err := url.Parse(f.URL)
 			require.NoError(t, err)
 
