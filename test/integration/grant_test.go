@@ -274,6 +274,20 @@ func TestViewTargetsAndLocalTablesAreLockedToo(t *testing.T) {
 	assert.Len(t, r.start("no views", le.Dimension(events, "ERP").WithoutViews()).held().Resources, 1)
 }
 
+// The embedded engine's default database hides the UUID after which a view's own table is named.
+func TestAViewsOwnTableIsLockedInTheDefaultDatabase(t *testing.T) {
+	r := newRig(t)
+	events, view := r.table("events", 0), "default."+r.Database+"_view"
+	r.Exec(t, "CREATE MATERIALIZED VIEW "+view+" ENGINE = MergeTree ORDER BY k AS SELECT * FROM "+events)
+	defer r.Exec(t, "DROP VIEW "+view)
+
+	resources := r.start("load", le.Fact(events)).held().Resources
+	require.Len(t, resources, 2)
+	for _, resource := range resources {
+		assert.Zero(t, r.rows(resource.Table), "each locked table exists")
+	}
+}
+
 func TestAViewCreatedDuringTheWaitQueuesTheLoadAgain(t *testing.T) {
 	r := newRig(t)
 	events, daily := r.table("events", 0), r.table("daily", 0)

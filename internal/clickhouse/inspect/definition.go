@@ -77,10 +77,24 @@ func (f TableFacts) viewTarget() lockengine.Table {
 	if m := viewTarget.FindStringSubmatch(f.Definition); m != nil {
 		return lockengine.Table{Database: unquote(m[1]), Name: unquote(m[2])}
 	}
-	if strings.Trim(f.UUID, "0-") == "" {
+	if !f.hasUUID() {
 		return lockengine.Table{Database: f.Database, Name: ".inner." + f.Name}
 	}
 	return lockengine.Table{Database: f.Database, Name: ".inner_id." + f.UUID}
+}
+
+func (f TableFacts) hasUUID() bool { return strings.Trim(f.UUID, "0-") != "" }
+
+// findHiddenUUID completes a view whose own table is named after a UUID that system.tables does not list. See UUIDQuery.
+func (f *TableFacts) findHiddenUUID(ctx context.Context, list lister) error {
+	if f.Database != "default" || f.Engine != engineMaterializedView || f.hasUUID() || viewTarget.MatchString(f.Definition) {
+		return nil
+	}
+	rows, err := list(ctx, "SELECT id AS uuid FROM ("+UUIDQuery(f.Table())+")")
+	if len(rows) > 0 {
+		f.UUID = rows[0].UUID
+	}
+	return err
 }
 
 // Behind returns the tables in which this one's rows are really kept.

@@ -82,6 +82,9 @@ func findLinks(ctx context.Context, tables []lockengine.Table, list lister) (Lin
 			if _, known := facts[f.Table()]; known || !asked[f.Table()] {
 				continue
 			}
+			if err := f.findHiddenUUID(ctx, list); err != nil {
+				return nil, err
+			}
 			facts[f.Table()] = f
 			behind, kind, err := f.Behind(ctx, list)
 			if err != nil {
