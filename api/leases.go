@@ -124,6 +124,11 @@ func (h *handlers) AddSession(ctx context.Context, r rest.AddSessionRequestObjec
 	return rest.AddSession204Response{}, h.service.AddSession(ctx, caller(ctx), r.ID, session)
 }
 
+func (h *handlers) GetEffects(ctx context.Context, r rest.GetEffectsRequestObject) (rest.GetEffectsResponseObject, error) {
+	effects, err := h.service.Effects(ctx, caller(ctx), r.ID)
+	return rest.GetEffects200JSONResponse(effects), err
+}
+
 func (h *handlers) AddEffects(ctx context.Context, r rest.AddEffectsRequestObject) (rest.AddEffectsResponseObject, error) {
 	return rest.AddEffects204Response{}, h.service.AddEffects(ctx, caller(ctx), r.ID, lease.Effects(*r.Body))
 }

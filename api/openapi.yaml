@@ -123,6 +123,23 @@ paths:
         default: {$ref: "#/components/responses/Refusal"}
   /leases/{id}/effects:
     parameters: [{$ref: "#/components/parameters/LeaseID"}]
+    get:
+      operationId: getEffects
+      x-limit: lease
+      tags: [leases]
+      summary: Learn whether the holder's next insert follows a delete
+      description: |
+        For its owner. `deleted` is set once any lease under the same outermost one has recorded it. ClickHouse would then
+        drop deleted rows that are inserted again, unless deduplication is off.
+      x-permission: [any]
+      responses:
+        "200":
+          description: What is recorded so far.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Effects"}
+              example: {deleted: true}
+        default: {$ref: "#/components/responses/Refusal"}
     post:
       operationId: addEffects
       x-limit: lease

@@ -106,6 +106,11 @@ func (s *DB) AddEffects(ctx context.Context, l *lease.Lease, e lease.Effects) er
 	return s.Query.AddEffects(ctx, e.Deleted, e.Optimized, append([]string{l.ID}, l.Ancestors...))
 }
 
+// Deleted reports whether a delete is recorded for any lease under the same outermost one.
+func (s *DB) Deleted(ctx context.Context, l *lease.Lease) (bool, error) {
+	return s.Query.AnyDeleted(ctx, append([]string{l.ID}, l.Ancestors...))
+}
+
 // ExplainHold records why a Held lease may be outlasting its work. No waits clear that.
 func (s *DB) ExplainHold(ctx context.Context, id string, waits []lease.Wait) error {
 	return s.Query.ExplainHold(ctx, id, storableWaits(waits))

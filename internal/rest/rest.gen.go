@@ -1584,6 +1584,14 @@ type ClientInterface interface {
 	// Corresponds with POST /leases/{id}/await (the `AwaitLease` operationId).
 	AwaitLease(ctx context.Context, id LeaseID, params *AwaitLeaseParams, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// GetEffects Learn whether the holder's next insert follows a delete
+	//
+	// For its owner. `deleted` is set once any lease under the same outermost one has recorded it. ClickHouse would then
+	// drop deleted rows that are inserted again, unless deduplication is off.
+	//
+	// Corresponds with GET /leases/{id}/effects (the `GetEffects` operationId).
+	GetEffects(ctx context.Context, id LeaseID, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// AddEffectsWithBody Say that the holder is about to delete rows, or to optimize a table
 	//
 	// For its owner, before the first such statement. After `deleted`, a request nested in the lease is granted with
@@ -2547,6 +2555,24 @@ func (c *RawClient) GetLease(ctx context.Context, id LeaseID, reqEditors ...Requ
 // Corresponds with POST /leases/{id}/await (the `AwaitLease` operationId).
 func (c *RawClient) AwaitLease(ctx context.Context, id LeaseID, params *AwaitLeaseParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewAwaitLeaseRequest(c.Server, id, params)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// GetEffects Learn whether the holder's next insert follows a delete
+//
+// For its owner. `deleted` is set once any lease under the same outermost one has recorded it. ClickHouse would then
+// drop deleted rows that are inserted again, unless deduplication is off.
+//
+// Corresponds with GET /leases/{id}/effects (the `GetEffects` operationId).
+func (c *RawClient) GetEffects(ctx context.Context, id LeaseID, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetEffectsRequest(c.Server, id)
 	if err != nil {
 		return nil, err
 	}
@@ -4921,6 +4947,40 @@ func NewAwaitLeaseRequest(server string, id LeaseID, params *AwaitLeaseParams) (
 	return req, nil
 }
 
+// NewGetEffectsRequest constructs an http.Request for the GetEffects method
+func NewGetEffectsRequest(server string, id LeaseID) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "id", id, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/leases/" + pathParam0 + "/effects"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
 // NewAddEffectsRequest calls the generic AddEffects builder with application/json body
 func NewAddEffectsRequest(server string, id LeaseID, body AddEffectsJSONRequestBody) (*http.Request, error) {
 	var bodyReader io.Reader
@@ -6783,6 +6843,16 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with POST /leases/{id}/await (the `AwaitLease` operationId).
 	AwaitLeaseWithResponse(ctx context.Context, id LeaseID, params *AwaitLeaseParams, reqEditors ...RequestEditorFn) (*AwaitLeaseResponse, error)
 
+	// GetEffectsWithResponse Learn whether the holder's next insert follows a delete
+	//
+	// For its owner. `deleted` is set once any lease under the same outermost one has recorded it. ClickHouse would then
+	// drop deleted rows that are inserted again, unless deduplication is off.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /leases/{id}/effects (the `GetEffects` operationId).
+	GetEffectsWithResponse(ctx context.Context, id LeaseID, reqEditors ...RequestEditorFn) (*GetEffectsResponse, error)
+
 	// AddEffectsWithBodyWithResponse Say that the holder is about to delete rows, or to optimize a table
 	//
 	// For its owner, before the first such statement. After `deleted`, a request nested in the lease is granted with
@@ -8041,6 +8111,39 @@ func (r AwaitLeaseResponse) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r AwaitLeaseResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type GetEffectsResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Effects
+	// ApplicationProblemJSONDefault the response for an HTTP default `application/problem+json` response
+	ApplicationProblemJSONDefault *Refusal
+}
+
+// Status returns HTTPResponse.Status
+func (r GetEffectsResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetEffectsResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetEffectsResponse) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -9432,6 +9535,22 @@ func (c *ClientWithResponses) AwaitLeaseWithResponse(ctx context.Context, id Lea
 		return nil, err
 	}
 	return ParseAwaitLeaseResponse(rsp)
+}
+
+// GetEffectsWithResponse Learn whether the holder's next insert follows a delete
+//
+// For its owner. `deleted` is set once any lease under the same outermost one has recorded it. ClickHouse would then
+// drop deleted rows that are inserted again, unless deduplication is off.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /leases/{id}/effects (the `GetEffects` operationId).
+func (c *ClientWithResponses) GetEffectsWithResponse(ctx context.Context, id LeaseID, reqEditors ...RequestEditorFn) (*GetEffectsResponse, error) {
+	rsp, err := c.GetEffects(ctx, id, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetEffectsResponse(rsp)
 }
 
 // AddEffectsWithBodyWithResponse Say that the holder is about to delete rows, or to optimize a table
@@ -10932,6 +11051,39 @@ func ParseAwaitLeaseResponse(rsp *http.Response) (*AwaitLeaseResponse, error) {
 	return response, nil
 }
 
+// ParseGetEffectsResponse parses an HTTP response from a GetEffectsWithResponse call
+func ParseGetEffectsResponse(rsp *http.Response) (*GetEffectsResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetEffectsResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Effects
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Refusal
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.ApplicationProblemJSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
 // ParseAddEffectsResponse parses an HTTP response from a AddEffectsWithResponse call
 func ParseAddEffectsResponse(rsp *http.Response) (*AddEffectsResponse, error) {
 	bodyBytes, err := io.ReadAll(rsp.Body)
@@ -11852,6 +12004,9 @@ type ServerInterface interface {
 	// AwaitLease Wait for a lease
 	// (POST /leases/{id}/await)
 	AwaitLease(w http.ResponseWriter, r *http.Request, id LeaseID, params AwaitLeaseParams)
+	// GetEffects Learn whether the holder's next insert follows a delete
+	// (GET /leases/{id}/effects)
+	GetEffects(w http.ResponseWriter, r *http.Request, id LeaseID)
 	// AddEffects Say that the holder is about to delete rows, or to optimize a table
 	// (POST /leases/{id}/effects)
 	AddEffects(w http.ResponseWriter, r *http.Request, id LeaseID)
@@ -12100,6 +12255,12 @@ func (_ Unimplemented) GetLease(w http.ResponseWriter, r *http.Request, id Lease
 // AwaitLease Wait for a lease
 // (POST /leases/{id}/await)
 func (_ Unimplemented) AwaitLease(w http.ResponseWriter, r *http.Request, id LeaseID, params AwaitLeaseParams) {
+	w.WriteHeader(http.StatusNotImplemented)
+}
+
+// GetEffects Learn whether the holder's next insert follows a delete
+// (GET /leases/{id}/effects)
+func (_ Unimplemented) GetEffects(w http.ResponseWriter, r *http.Request, id LeaseID) {
 	w.WriteHeader(http.StatusNotImplemented)
 }
 
@@ -13425,6 +13586,32 @@ func (siw *ServerInterfaceWrapper) AwaitLease(w http.ResponseWriter, r *http.Req
 	handler.ServeHTTP(w, r)
 }
 
+// GetEffects operation middleware
+func (siw *ServerInterfaceWrapper) GetEffects(w http.ResponseWriter, r *http.Request) {
+
+	var err error
+	_ = err
+
+	// ------------- Path parameter "id" -------------
+	var id LeaseID
+
+	err = runtime.BindStyledParameterWithOptions("simple", "id", chi.URLParam(r, "id"), &id, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationPath, Explode: false, Required: true, Type: "string", Format: "", ValueIsUnescaped: r.URL.RawPath == ""})
+	if err != nil {
+		siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "id", Err: err})
+		return
+	}
+
+	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		siw.Handler.GetEffects(w, r, id)
+	}))
+
+	for _, middleware := range siw.HandlerMiddlewares {
+		handler = middleware(handler)
+	}
+
+	handler.ServeHTTP(w, r)
+}
+
 // AddEffects operation middleware
 func (siw *ServerInterfaceWrapper) AddEffects(w http.ResponseWriter, r *http.Request) {
 
@@ -14545,6 +14732,9 @@ func HandlerWithOptions(si ServerInterface, options ChiServerOptions) http.Handl
 	})
 	r.Group(func(r chi.Router) {
 		r.Post(options.BaseURL+"/leases/{id}/sessions", wrapper.AddSession)
+	})
+	r.Group(func(r chi.Router) {
+		r.Get(options.BaseURL+"/leases/{id}/effects", wrapper.GetEffects)
 	})
 	r.Group(func(r chi.Router) {
 		r.Post(options.BaseURL+"/leases/{id}/effects", wrapper.AddEffects)
@@ -15843,6 +16033,45 @@ func (response AwaitLeasedefaultApplicationProblemPlusJSONResponse) VisitAwaitLe
 	return err
 }
 
+type GetEffectsRequestObject struct {
+	ID LeaseID `json:"id"`
+}
+
+type GetEffectsResponseObject interface {
+	VisitGetEffectsResponse(w http.ResponseWriter) error
+}
+
+type GetEffects200JSONResponse Effects
+
+func (response GetEffects200JSONResponse) VisitGetEffectsResponse(w http.ResponseWriter) error {
+
+	var buf bytes.Buffer
+	if err := runtime.JSONMarshalWrite(&buf, response); err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(200)
+	_, err := buf.WriteTo(w)
+	return err
+}
+
+type GetEffectsdefaultApplicationProblemPlusJSONResponse struct {
+	Body       Problem
+	StatusCode int
+}
+
+func (response GetEffectsdefaultApplicationProblemPlusJSONResponse) VisitGetEffectsResponse(w http.ResponseWriter) error {
+
+	var buf bytes.Buffer
+	if err := runtime.JSONMarshalWrite(&buf, response.Body); err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/problem+json")
+	w.WriteHeader(response.StatusCode)
+	_, err := buf.WriteTo(w)
+	return err
+}
+
 type AddEffectsRequestObject struct {
 	ID   LeaseID `json:"id"`
 	Body *AddEffectsJSONRequestBody
@@ -16919,6 +17148,9 @@ type StrictServerInterface interface {
 	// AwaitLease Wait for a lease
 	// (POST /leases/{id}/await)
 	AwaitLease(ctx context.Context, request AwaitLeaseRequestObject) (AwaitLeaseResponseObject, error)
+	// GetEffects Learn whether the holder's next insert follows a delete
+	// (GET /leases/{id}/effects)
+	GetEffects(ctx context.Context, request GetEffectsRequestObject) (GetEffectsResponseObject, error)
 	// AddEffects Say that the holder is about to delete rows, or to optimize a table
 	// (POST /leases/{id}/effects)
 	AddEffects(ctx context.Context, request AddEffectsRequestObject) (AddEffectsResponseObject, error)
@@ -17819,6 +18051,32 @@ func (sh *strictHandler) AwaitLease(w http.ResponseWriter, r *http.Request, id L
 		sh.options.ResponseErrorHandlerFunc(w, r, err)
 	} else if validResponse, ok := response.(AwaitLeaseResponseObject); ok {
 		if err := validResponse.VisitAwaitLeaseResponse(w); err != nil {
+			sh.options.ResponseErrorHandlerFunc(w, r, err)
+		}
+	} else if response != nil {
+		sh.options.ResponseErrorHandlerFunc(w, r, fmt.Errorf("unexpected response type: %T", response))
+	}
+}
+
+// GetEffects operation middleware
+func (sh *strictHandler) GetEffects(w http.ResponseWriter, r *http.Request, id LeaseID) {
+	var request GetEffectsRequestObject
+
+	request.ID = id
+
+	handler := func(ctx context.Context, w http.ResponseWriter, r *http.Request, request any) (any, error) {
+		return sh.ssi.GetEffects(ctx, request.(GetEffectsRequestObject))
+	}
+	for _, middleware := range sh.middlewares {
+		handler = middleware(handler, "GetEffects")
+	}
+
+	response, err := handler(r.Context(), w, r, request)
+
+	if err != nil {
+		sh.options.ResponseErrorHandlerFunc(w, r, err)
+	} else if validResponse, ok := response.(GetEffectsResponseObject); ok {
+		if err := validResponse.VisitGetEffectsResponse(w); err != nil {
 			sh.options.ResponseErrorHandlerFunc(w, r, err)
 		}
 	} else if response != nil {

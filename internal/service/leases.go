@@ -124,6 +124,16 @@ func (s *Service) AddEffects(ctx context.Context, p access.Principal, id string,
 	return s.Holder.DB.AddEffects(ctx, l, e)
 }
 
+// Effects returns those that bear on the next statement of the person's own lease.
+func (s *Service) Effects(ctx context.Context, p access.Principal, id string) (lease.Effects, error) {
+	l, err := s.own(ctx, p, id)
+	if err != nil {
+		return lease.Effects{}, err
+	}
+	deleted, err := s.Holder.DB.Deleted(ctx, l)
+	return l.Effects.With(lease.Effects{Deleted: deleted}), err
+}
+
 // Release ends the person's own lease, and returns at once.
 func (s *Service) Release(ctx context.Context, p access.Principal, id string, outcome lease.Outcome, message string) (*lease.Lease, error) {
 	l, err := s.own(ctx, p, id)

@@ -6,6 +6,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -53,6 +54,32 @@ func TestRowsInsertedAfterADeleteLand(t *testing.T) {
 		}
 		r.ended(j.leave())
 		assert.Equal(t, c.rows, second.rows("t"), c.name)
+	}
+}
+
+func TestNestedLeasesKnowOfEachOthersDeletes(t *testing.T) {
+	r := newRig(t)
+	r.Exec(t, "CREATE TABLE t (k UInt64, source String, v UInt64) ENGINE = MergeTree ORDER BY k SETTINGS non_replicated_deduplication_window = 100")
+	const parent, child, sibling = 0, 1, 2
+	for name, c := range map[string]struct{ deletes, inserts int }{
+		"a child's delete":   {child, parent},
+		"a parent's delete":  {parent, child},
+		"a sibling's delete": {sibling, child},
+	} {
+		r.Exec(t, "TRUNCATE t")
+		outer := r.hold(name, le.Fact("t"))
+		family := []*job{outer, outer.nest(le.Dimension("t", "CRM")), outer.nest(le.Dimension("t", "ERP"))}
+		for _, j := range family {
+			j.exec(insertRows)
+		}
+		require.EqualValues(t, 3, r.rows("t"), "a plain retry is stored once")
+		family[c.deletes].exec(deleteRows)
+		family[c.inserts].exec(insertRows)
+		assert.EqualValues(t, 3, r.rows("t"), name)
+		for _, j := range slices.Backward(family) {
+			j.finish()
+		}
+		r.idle()
 	}
 }
 

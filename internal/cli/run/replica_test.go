@@ -17,6 +17,7 @@ func TestADeleteAndInsertCanRunTwiceOnEitherReplica(t *testing.T) {
 	b := benchOn(t, env, cfg)
 	env.OnCluster(t, "CREATE TABLE copied", "(n UInt64) ENGINE = "+teststack.Replicated+" ORDER BY n")
 	const insert = `sql 'INSERT INTO copied VALUES (1), (2), (3)'`
+	b.sh("--table copied", insert).exits(0) // ClickHouse remembers only an insert that it deduplicates.
 	for _, replica := range []*teststack.Env{env, env.Second} {
 		b.with("CLICKHOUSE_URL="+replica.ClickHouseURL).sh("--table copied", `sql 'DELETE FROM copied WHERE 1' && `+insert).exits(0)
 		assert.EqualValues(t, 3, env.Count(t, "SELECT count() FROM copied"))
@@ -25,6 +26,10 @@ func TestADeleteAndInsertCanRunTwiceOnEitherReplica(t *testing.T) {
 	b.sh("--table copied", `sql 'DELETE FROM copied WHERE 1' && tablelock run --release-wait=80s --table copied -- `+
 		`sh -c 'curl -fsS "$TABLELOCK_CLICKHOUSE_URL" --data-binary "INSERT INTO copied VALUES (1), (2), (3)"'`).exits(0)
 	assert.EqualValues(t, 3, env.Count(t, "SELECT count() FROM copied"), "in a nested run")
+
+	b.sh("--table copied", `tablelock run --release-wait=80s --table copied -- `+
+		`sh -c 'curl -fsS "$TABLELOCK_CLICKHOUSE_URL" --data-binary "DELETE FROM copied WHERE 1"' && `+insert).exits(0)
+	assert.EqualValues(t, 3, env.Count(t, "SELECT count() FROM copied"), "after a nested run")
 
 	// A setting in the address, or in the client's session, is the caller's own.
 	env.Exec(t, "TRUNCATE copied")

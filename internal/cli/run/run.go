@@ -136,7 +136,10 @@ func (r *run) acquire(ctx context.Context) (err error) {
 // work runs the command, and returns when the lease is no longer needed.
 func (r *run) work(ctx context.Context) (end exit, err error) {
 	if r.ClickHouse != nil {
-		opts := session.FenceOptions{Account: r.ClickHouse.account, Login: r.login, Lease: r.lease.ID, Guard: r.lease.Guard, RecordEffects: r.lease.RecordEffects}
+		opts := session.FenceOptions{
+			Account: r.ClickHouse.account, Login: r.login, Lease: r.lease.ID, Guard: r.lease.Guard,
+			RecordEffects: r.lease.RecordEffects, Deleted: r.lease.AskDeleted,
+		}
 		if r.lease.Fence == rest.FenceSession {
 			opts.Record = r.lease.Record
 		}

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/url"
 	"sync"
+	"time"
 
 	"github.com/tablelock/tablelock/internal/lease"
 )
@@ -46,6 +47,9 @@ func (f *Fence) noteStatement(ctx context.Context, req *http.Request, params url
 	var h head
 	h, req.Body = readHead(req)
 	stop()
+	if h.keyword == "INSERT" || h.keyword == "WITH" {
+		f.learnOfDeletes(ctx)
+	}
 
 	// A second statement must not go out while the first one's effects are still being recorded.
 	f.history.mu.Lock()
@@ -67,6 +71,19 @@ func (f *Fence) noteStatement(ctx context.Context, req *http.Request, params url
 		maps.Copy(params, f.Login.Permitted(NoDedup()))
 	}
 	return nil
+}
+
+// learnOfDeletes catches up with the leases that are nested with this one, which may be in other processes.
+// A holder goes on writing through an outage, so without an answer the fence acts on what it knew.
+func (f *Fence) learnOfDeletes(ctx context.Context) {
+	if f.Deleted == nil || f.Effects().Deleted {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	if deleted, err := f.Deleted(ctx); err == nil {
+		f.Inherit(lease.Effects{Deleted: deleted})
+	}
 }
 
 // NoDedup returns the settings that turn deduplication off. From 26.2 the second overrides the first, unless it has this value.

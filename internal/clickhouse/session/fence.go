@@ -34,6 +34,8 @@ type FenceOptions struct {
 	OpenedAt time.Time
 	// RecordEffects, if not nil, stores its effects, for nested leases and for its release.
 	RecordEffects func(context.Context, lease.Effects) error
+	// Deleted, if not nil, asks whether a lease that is nested with this one has recorded a delete.
+	Deleted func(context.Context) (bool, error)
 }
 
 // Fence is the http.RoundTripper through which a holder reaches ClickHouse. It

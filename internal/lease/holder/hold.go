@@ -132,6 +132,7 @@ func (c *Client) fenceOptions(ctx context.Context, l *lease.Lease) (session.Fenc
 	options.RecordEffects = func(ctx context.Context, e lease.Effects) error {
 		return task.ThroughOutage(ctx, func() error { return c.DB.AddEffects(ctx, l, e) })
 	}
+	options.Deleted = func(ctx context.Context) (bool, error) { return c.DB.Deleted(ctx, l) }
 	if l.Fence == config.FenceSession {
 		options.Record = func(ctx context.Context, s lease.Session) error {
 			return task.ThroughOutage(ctx, func() error { return c.DB.AddSession(ctx, l.ID, s) })

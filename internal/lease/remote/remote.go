@@ -195,6 +195,15 @@ func (l *Lease) RecordEffects(ctx context.Context, e lease.Effects) error {
 	})
 }
 
+// AskDeleted asks whether a lease that is nested with this one has deleted rows.
+func (l *Lease) AskDeleted(ctx context.Context) (bool, error) {
+	resp, err := l.Client.GetEffectsWithResponse(ctx, l.ID)
+	if err != nil {
+		return false, err
+	}
+	return resp.JSON200.Deleted, nil
+}
+
 // beforeStatement makes a call that a statement depends on. During an outage the statement waits.
 func (l *Lease) beforeStatement(ctx context.Context, f func(context.Context) error) error {
 	_, err := l.call(ctx, time.Time{}, f)

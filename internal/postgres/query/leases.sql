@@ -36,6 +36,9 @@ UPDATE tablelock.leases SET sessions = CASE WHEN sessions @> $2 THEN sessions EL
 UPDATE tablelock.leases SET deleted = leases.deleted OR @deleted::bool, optimized = leases.optimized OR @optimized::bool
 WHERE leases.id IN (SELECT l.id FROM tablelock.leases l WHERE l.id = ANY(@ids::text[]) ORDER BY l.id FOR UPDATE);
 
+-- name: AnyDeleted :one
+SELECT EXISTS (SELECT FROM tablelock.leases WHERE id = ANY(@ids::text[]) AND deleted);
+
 -- name: SetRemaining :exec
 UPDATE tablelock.leases SET owed = @remaining WHERE id = @id AND owed IS NOT DISTINCT FROM @seen;
 

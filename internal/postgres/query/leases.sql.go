@@ -175,6 +175,17 @@ func (q *Queries) AddSessions(ctx context.Context, iD string, sessions []lease.S
 	return items, nil
 }
 
+const anyDeleted = `-- name: AnyDeleted :one
+SELECT EXISTS (SELECT FROM tablelock.leases WHERE id = ANY($1::text[]) AND deleted)
+`
+
+func (q *Queries) AnyDeleted(ctx context.Context, ids []string) (bool, error) {
+	row := q.db.QueryRow(ctx, anyDeleted, ids)
+	var exists bool
+	err := row.Scan(&exists)
+	return exists, err
+}
+
 const awaitsReplicas = `-- name: AwaitsReplicas :exec
 SELECT set_config('tablelock.awaits_replicas', 'on', true)
 `
