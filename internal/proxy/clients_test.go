@@ -32,7 +32,7 @@ import (
 var incidental = regexp.MustCompile(`127\.0\.0\.1:\d+|conn_id=\d+|\(\w{8}(-\w{4}){3}-\w{12}\)`)
 
 // hint names another test's table, if one has a like name at that moment.
-var hint = regexp.MustCompile(` Maybe you meant \S+\?\.?`)
+var hint = regexp.MustCompile(`\. Maybe you meant [^?]+\?`)
 
 // Each client does the same work directly and through the proxy, and writes down all that it sees.
 func TestClientsGetTheSameAnswersAsDirectly(t *testing.T) {
