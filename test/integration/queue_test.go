@@ -16,6 +16,20 @@ func (r *rig) buffer(name, into string) {
 	r.Exec(r.t, "CREATE TABLE "+name+" AS t ENGINE = Buffer(currentDatabase(), "+into+", 1, 3600, 3600, 1000000, 1000000, 100000000, 100000000)")
 }
 
+func TestRowsInABufferTableKeepTheLock(t *testing.T) {
+	r := newRig(t)
+	r.table("t", 0)
+	r.buffer("buffered", "t")
+	r.Exec(t, "ALTER TABLE t ADD CONSTRAINT refuses CHECK k = 0")
+	j := r.start("j", le.Fact("buffered"))
+	j.exec("INSERT INTO buffered VALUES (1, 'CRM', 0)")
+	r.releasing(j.leave(), lease.WaitBacklog, "rows in a Buffer table")
+	assert.Contains(t, r.releasing(j.id, lease.WaitBacklog, "tablelock cannot flush them").Message, "refuses")
+	r.Exec(t, "ALTER TABLE t DROP CONSTRAINT refuses")
+	r.ended(j.id)
+	assert.EqualValues(t, 1, r.rows("t"))
+}
+
 func TestABuffersFlushInProgressKeepsTheLock(t *testing.T) {
 	r := newRig(t)
 	r.table("t", 0)
@@ -42,7 +56,8 @@ func TestRowsInAChainOfQueuesKeepTheLockOfTheTableAtItsEnd(t *testing.T) {
 	r.buffer("far", "near")
 	j := r.start("j", le.Fact("t"))
 	j.exec("INSERT INTO far VALUES (1, 'CRM', 0)")
-	r.releasing(j.leave(), lease.WaitBacklog, r.Database+".far")
+	r.ended(j.leave())
+	assert.EqualValues(t, 1, r.rows("t"), "nothing else would flush these for an hour")
 
 	// A stream of other rows would keep the queues full for ever.
 	streaming, stop := context.WithCancel(t.Context())
@@ -54,6 +69,8 @@ func TestRowsInAChainOfQueuesKeepTheLockOfTheTableAtItsEnd(t *testing.T) {
 			assert.NoError(t, r.ClickHouse.Exec(t.Context(), "INSERT INTO far SELECT 2, 'stream', sleep(0.02)"))
 		}
 	})
-	r.ended(j.id)
-	assert.EqualValues(t, 1, r.Count(t, "SELECT count() FROM t WHERE source = 'CRM'"))
+	j = r.start("beside a stream", le.Fact("t"))
+	j.exec("INSERT INTO far VALUES (3, 'CRM', 0)")
+	r.ended(j.leave())
+	assert.EqualValues(t, 2, r.Count(t, "SELECT count() FROM t WHERE source = 'CRM'"))
 }

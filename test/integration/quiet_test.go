@@ -235,18 +235,6 @@ func TestAStepStreamsASelectWhileItInserts(t *testing.T) {
 	assert.GreaterOrEqual(t, len(r.lease(j.id).Sessions), 2)
 }
 
-func TestRowsInABufferTableKeepTheLock(t *testing.T) {
-	r := newRig(t)
-	r.table("t", 0)
-	r.Exec(t, "CREATE TABLE buffered AS t ENGINE = Buffer(currentDatabase(), t, 1, 3600, 3600, 1000, 1000, 1000000, 1000000)")
-	j := r.start("j", le.Fact("buffered"))
-	j.exec("INSERT INTO buffered VALUES (1, 'CRM', 0)")
-	j.result <- nil
-	r.releasing(j.id, lease.WaitBacklog, "rows in a Buffer table")
-	r.Exec(t, "OPTIMIZE TABLE buffered")
-	r.ended(j.id)
-}
-
 func TestTheFenceFollowsWhatTheServerCanClose(t *testing.T) {
 	r := newRig(t)
 	writer := r.ClickHouseURLAs(t, teststack.Writer)

@@ -13,8 +13,6 @@ type Queue struct {
 	Location
 	TableName
 	What string `json:"what"`
-	// Version changes when it gets more rows.
-	Version string `json:"stamp"`
 	// Stopped means that someone has stopped its sends.
 	Stopped bool `json:"stopped"`
 }
@@ -50,11 +48,11 @@ func (s *checker) readQueues() {
 func (s *checker) readQueueTables() {
 	// total_bytes falls only when a flush has landed. Databases of other systems have no queues, and are slow to list.
 	s.Queues = located(read[Queue](s, `
-		SELECT database, name, 'rows in a Buffer table' AS what, toString(lifetime_rows) AS stamp, false AS stopped FROM system.tables
+		SELECT database, name, 'rows in a Buffer table' AS what, false AS stopped FROM system.tables
 		WHERE engine = 'Buffer' AND total_bytes > 0
 			AND database IN (SELECT name FROM system.databases WHERE engine IN ('Atomic', 'Ordinary', 'Memory', 'Replicated', 'Shared'))
 		UNION ALL
-		SELECT database, table, 'rows waiting to be sent to their shards', toString((sum(data_files), sum(data_compressed_bytes))), toBool(max(is_blocked))
+		SELECT database, table, 'rows waiting to be sent to their shards', toBool(max(is_blocked))
 		FROM system.distribution_queue WHERE data_files > 0 GROUP BY database, table`), func(q *Queue) *Location { return &q.Location })
 	var full []lockengine.Table
 	for _, q := range s.Queues {

@@ -136,9 +136,8 @@ func (d *delivery) inQueues(c check) (left []inspect.Backlog) {
 	if len(full) == 0 {
 		// Rows may have moved from one queue to another while they were read, so they must be empty twice.
 		full = before
-	} else if len(before) > 0 && slices.ContainsFunc(full, func(q inspect.Queue) bool { return !slices.Contains(before, q) }) &&
-		!slices.ContainsFunc(full, func(q inspect.Queue) bool { return q.Stopped }) {
-		// Someone else is adding rows, so the queues may never be empty.
+	} else if len(before) > 0 && !slices.ContainsFunc(full, func(q inspect.Queue) bool { return q.Stopped }) {
+		// A Buffer table keeps rows for as long as its settings say, and a queue that others fill may never be empty.
 		d.want(c, time.Time{}, command{kind: flushQueues, queues: full})
 	}
 	for _, q := range full {
