@@ -25,14 +25,15 @@ type Warehouse struct {
 	own     *clickhouse.Account
 	writers []*clickhouse.Account
 
-	mu       sync.Mutex
-	cluster  string
-	login    *clickhouse.Login
-	logins   map[lease.Identity]*clickhouse.Account
-	replicas map[string]string // by node
-	routes   map[string]route  // by replica
-	features features
-	rights   rights
+	mu           sync.Mutex
+	cluster      string
+	login        *clickhouse.Login
+	identifiedAt time.Time
+	logins       map[lease.Identity]*clickhouse.Account
+	replicas     map[string]string // by node
+	routes       map[string]route  // by replica
+	features     features
+	rights       rights
 	// queued says when each command was last put in the ON CLUSTER queue.
 	queued map[string]time.Time
 
@@ -87,8 +88,22 @@ func (w *Warehouse) Identify(ctx context.Context) (clickhouse.Login, error) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.login, w.logins[login.Identity] = &login, w.own
+	w.login, w.identifiedAt, w.logins[login.Identity] = &login, time.Now(), w.own
 	return login, nil
+}
+
+// Probe reports whether ClickHouse answers, and keeps the login current. Identify
+// reads all of system.settings, which is too costly to repeat at a short heartbeat.
+func (w *Warehouse) Probe(ctx context.Context) (err error) {
+	w.mu.Lock()
+	fresh := time.Since(w.identifiedAt) < 1500*time.Millisecond
+	w.mu.Unlock()
+	if fresh {
+		_, err = w.own.Reaches(ctx, nil)
+	} else {
+		_, err = w.Identify(ctx)
+	}
+	return err
 }
 
 // Discover finds every user and node whose sessions this process can close: the

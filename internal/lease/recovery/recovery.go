@@ -71,7 +71,7 @@ func (s *Supervisor) Start() (stop func()) {
 		task.Chore{Name: "close gates for older workers", Every: tick, Run: s.DB.CloseGates},
 		task.Chore{Name: "retire idle queues", Every: goneAfter, Run: s.Retire},
 		task.Chore{Name: "restart merges", Every: time.Second, Run: s.Releaser.RestartMerges},
-		task.Chore{Name: "share settings", Every: heartbeat, Early: s.unknownNode, Run: func(ctx context.Context) error { return shareSettings(ctx, s.Backend, s.config) }},
+		task.Chore{Name: "share settings", Every: max(heartbeat, 2*time.Second), Early: s.unknownNode, Run: func(ctx context.Context) error { return shareSettings(ctx, s.Backend, s.config) }},
 		task.Chore{Name: "notice replicas that have returned", Every: heartbeat, Run: s.noticeReturns},
 		task.Chore{Name: "prune history", Every: 10 * time.Minute, Run: s.prune},
 	)

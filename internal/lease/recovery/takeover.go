@@ -71,8 +71,7 @@ func (s *Supervisor) probe(ctx context.Context, h *health) error {
 	err := reach.TemporalAnswers(ctx, s.Temporal)
 	// endOverdue reports an outage of PostgreSQL.
 	if activity, _ := s.DB.Query.Activity(ctx); activity.Live {
-		_, clickHouseErr := s.Warehouse.Identify(ctx)
-		err = errors.Join(err, clickHouseErr)
+		err = errors.Join(err, s.Warehouse.Probe(ctx))
 	}
 	h.record(&h.probed, err)
 	return err
