@@ -54,6 +54,17 @@ func TestAbortingARunStopsTheRunInsideIt(t *testing.T) {
 	assert.Empty(t, b.locks().Holders)
 }
 
+func TestASignalWhileTheCommandStopsDoesNotKeepTheLock(t *testing.T) {
+	t.Parallel()
+	cfg := servertest.Config()
+	cfg.Timing.StaleAfter, cfg.Timing.TakeoverAfter = time.Hour, 2*time.Hour
+	b := benchOn(t, teststack.New(t), cfg)
+	p := b.sh("--table t", `trap 'kill $PPID; exit' TERM; echo lease=$TABLELOCK_LEASE; sleep 600 & wait`).printed("lease=")
+	b.abort(p.value("lease"), "")
+	p.exits(79)
+	assert.Empty(t, b.locks().Holders)
+}
+
 func TestKillingTheWrapperEndsItsCommand(t *testing.T) {
 	t.Parallel()
 	b := newBench(t)

@@ -234,6 +234,9 @@ func (l *Lease) Release(ctx context.Context, outcome rest.ReleaseRequest, wait t
 		case IsLoss(err):
 			return err
 		case err != nil:
+			if ctx.Err() != nil {
+				l.releaseAtOnce(context.WithoutCancel(ctx), outcome)
+			}
 			l.Say("did not see the lease released, which the server will finish by itself: %v", err)
 			return nil
 		case answer.Outcome == rest.ReleasedOutcomeReleased:
@@ -248,6 +251,14 @@ func (l *Lease) Release(ctx context.Context, outcome rest.ReleaseRequest, wait t
 			return l.verdict(ctx, outcome)
 		}
 	}
+}
+
+// releaseAtOnce is for a holder that may have been interrupted before its release was
+// sent. The locks would then stay held until the lease turned stale, as they do if this fails.
+func (l *Lease) releaseAtOnce(ctx context.Context, outcome rest.ReleaseRequest) {
+	ctx, cancel := context.WithTimeout(ctx, Briefly)
+	defer cancel()
+	_, _ = l.Client.ReleaseLeaseWithResponse(ctx, l.ID, &rest.ReleaseLeaseParams{PollSeconds: new(0.0)}, outcome)
 }
 
 // verdict returns the error of a lease that did not end as its holder said.
