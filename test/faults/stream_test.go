@@ -26,6 +26,7 @@ func TestStreamsLoseNoRowThroughEveryKindOfFault(t *testing.T) {
 }
 
 func TestStreamsLoseNoRowWhileReplicasLagAndDie(t *testing.T) {
+	teststack.Long(t)
 	t.Parallel()
 	report := runGuarded(t, teststack.NewClusterToBreak(t), Plan{Scenario: ProxyReplicas, Seed: 1, Grants: 10, Faults: 10})
 	assert.Len(t, report.Faults, len(proxyFaults)+len(replicaFaults))
@@ -33,6 +34,7 @@ func TestStreamsLoseNoRowWhileReplicasLagAndDie(t *testing.T) {
 }
 
 func TestWithoutTheProxyARebuildLosesRowsOfAStream(t *testing.T) {
+	teststack.Long(t)
 	t.Parallel()
 	// The limit ends it where the first faults would come, after six rebuilds.
 	plan := Plan{Scenario: Proxy, Mode: NoProxy, Seed: 1, Grants: 2, Faults: 1, Limit: 1, Dir: logDir(t), Progress: t.Output()}

@@ -88,6 +88,9 @@ func TestEnginesThatCombineRowsGiveTheSameResult(t *testing.T) {
 		"Aggregating": {"v AggregateFunction(uniqExact, Int64)", "AggregatingMergeTree", "initializeAggregation('uniqExactState', toInt64(%[2]d))", "finalizeAggregation(v)"},
 	} {
 		t.Run(name, func(t *testing.T) {
+			if name != "Replacing" {
+				teststack.Long(t)
+			}
 			r := start(t)
 			create := "CREATE TABLE %s (id UInt64, k UInt8, " + c.columns + ") ENGINE = " + c.engine + " ORDER BY %s"
 			r.exec(fmt.Sprintf(create, "t", "(id, k)"), fmt.Sprintf(create, "ref", "(k, id)"), "SYSTEM STOP MERGES t")

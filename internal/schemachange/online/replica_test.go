@@ -39,6 +39,7 @@ func onEachKindOfReplicas(t *testing.T, test func(*testing.T, *rig)) {
 		test(t, r)
 	})
 	t.Run("in a Replicated database", func(t *testing.T) {
+		teststack.Long(t)
 		t.Parallel()
 		test(t, inReplicatedDatabase(t))
 	})
@@ -70,14 +71,23 @@ func TestTheSwapWaitsForAReplicaThatLags(t *testing.T) {
 }
 
 func TestABackfillFillsEveryReplica(t *testing.T) {
-	onEachKindOfReplicas(t, func(t *testing.T, r *rig) {
+	test := func(t *testing.T, r *rig) {
 		// Each piece gives the same part, which a replicated table would take for a duplicate.
 		r.backfill(r.write("t", batch), "CREATE MATERIALIZED VIEW mv ENGINE = ReplicatedSummingMergeTree ORDER BY one AS SELECT 1 AS one, count() AS n FROM t")
 		r.same("SELECT count() FROM ref", "SELECT sum(n) FROM mv")
+	}
+	t.Parallel()
+	t.Run("in a Replicated database", func(t *testing.T) { test(t, inReplicatedDatabase(t)) })
+	t.Run("on a cluster", func(t *testing.T) {
+		teststack.Long(t)
+		r := startOn(t, teststack.NewCluster(t), 1000)
+		r.replicated()
+		test(t, r)
 	})
 }
 
 func TestRowsSentThroughADistributedTableAreKept(t *testing.T) {
+	teststack.Long(t)
 	t.Parallel()
 	r := startOn(t, teststack.NewCluster(t), 1000)
 	r.replicated()

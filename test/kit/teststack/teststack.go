@@ -117,7 +117,7 @@ func readAddresses(path string) (devstack.Addresses, error) {
 func Eventually(t testing.TB, what string, condition func() bool) {
 	t.Helper()
 	deadline := time.Now().Add(Timeout)
-	for delay := 5 * time.Millisecond; !condition(); delay = min(2*delay, 100*time.Millisecond) {
+	for delay := 5 * time.Millisecond; !condition(); delay = min(2*delay, 300*time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("waited %v in vain for: %s", Timeout, what)
 		}
