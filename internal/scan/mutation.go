@@ -46,8 +46,12 @@ func (e *mutationEnds) find(ctx context.Context, s *querylog.Statement, table lo
 	}
 	first, last := s.Seconds()
 	// A mutation has no query id. Of those created in the same second, the first ends first.
-	for _, m := range e.listed[table] {
-		if m.Node == node && first <= m.Created && m.Created <= last {
+	if i := slices.IndexFunc(e.listed[table], func(m querylog.Mutation) bool { return m.Node == node && first <= m.Created && m.Created <= last }); i >= 0 {
+		forgotten, err := e.log.ForgottenAtOnce(ctx, s, table, node)
+		if err != nil {
+			return end, err
+		}
+		if m := e.listed[table][i]; !forgotten {
 			if end.unfinished = !m.Done; m.Done {
 				end.parts, err = e.log.Mutated(ctx, m)
 			}

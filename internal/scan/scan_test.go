@@ -147,6 +147,21 @@ func TestEachKindIsFoundByAReadOnlyUserOnANodeWithAPartLog(t *testing.T) {
 	assert.Equal(t, "dimension default.customers CRM", fmt.Sprint(report.Collisions[1].Locks[0].Kind, " ", report.Collisions[1].Locks[0].Table, " ", report.Collisions[1].Locks[0].Source))
 }
 
+func TestAMutationOfTheSameSecondIsNotTakenForAForgottenOne(t *testing.T) {
+	t.Parallel()
+	n := nodeAt(t, teststack.NewClickHouse(t).ClickHouseURL)
+	n.run("CREATE TABLE t (id UInt64) ENGINE = MergeTree ORDER BY id", "CREATE TABLE copy AS t")
+	// A loaded machine may need several rounds for one to fit into a second.
+	for round, began := 0, int64(0); round < 10 && began != time.Now().Unix(); round++ {
+		n.run("TRUNCATE TABLE t", "SYSTEM START MERGES t", "INSERT INTO t SELECT number FROM numbers(10)")
+		began = time.Now().Unix()
+		n.run("ALTER TABLE t DELETE WHERE id < 5")
+		n.until("t", 5)
+		n.run("INSERT INTO copy SELECT * FROM t", "TRUNCATE TABLE t", "SYSTEM STOP MERGES t", "INSERT INTO t VALUES (1)", "ALTER TABLE t DELETE WHERE id = 1")
+	}
+	assert.Empty(t, found(n.scan(Options{})), "each copy came after its own mutation had ended")
+}
+
 func TestEachKindIsFoundAcrossReplicas(t *testing.T) {
 	t.Parallel()
 	env := teststack.NewCluster(t)

@@ -38,6 +38,17 @@ func (l *Log) Mutations(ctx context.Context, since time.Time) (map[lockengine.Ta
 	return mutations, err
 }
 
+// ForgottenAtOnce reports whether the table was truncated, dropped or replaced in the second in which a statement
+// ended. ClickHouse then no longer lists that statement's mutation, and any of the same second is a later one.
+func (l *Log) ForgottenAtOnce(ctx context.Context, s *Statement, table lockengine.Table, node int) (bool, error) {
+	next := s.End.Truncate(time.Second).Add(time.Second)
+	rows, err := query[struct{}](ctx, l, fmt.Sprintf(`
+		SELECT 1 FROM %s WHERE %s = %d AND %s AND %s AND type = 'QueryFinish' AND query_kind IN ('Drop', 'Create') AND %s
+			AND NOT match(query, '(?i)IF\\s+NOT\\s+EXISTS') AND toUnixTimestamp64Micro(query_start_time_microseconds) BETWEEN %d AND %d LIMIT 1`,
+		l.everywhere("system.query_log"), l.nodeSQL(), node, sinceSQL(s.End), untilSQL(next), writesToSQL(table), s.End.UnixMicro(), next.UnixMicro()))
+	return len(rows) > 0, err
+}
+
 // Parts describes those that something wrote to one partition.
 type Parts struct {
 	Partition string
