@@ -40,6 +40,10 @@ func (r *rig) live(w *writer, asked change.Rebuild) change.Change {
 	pass, _ := r.reach()
 	w.more()
 	pass()
+	// On a loaded machine, thousands of partitions take most of one wait.
+	r.await(id, "the copy", func(c change.Change) bool {
+		return c.Status.Ended() || c.Progress != nil && c.Progress.Phase != change.Copying
+	})
 	c := r.ends(id, change.Applied)
 	w.finish()
 	return c
