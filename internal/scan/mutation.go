@@ -46,19 +46,19 @@ func (e *mutationEnds) find(ctx context.Context, s *querylog.Statement, table lo
 	}
 	first, last := s.Seconds()
 	// A mutation has no query id. Of those created in the same second, the first ends first.
-	if i := slices.IndexFunc(e.listed[table], func(m querylog.Mutation) bool { return m.Node == node && first <= m.Created && m.Created <= last }); i >= 0 {
-		forgotten, err := e.log.ForgottenAtOnce(ctx, s, table, node)
-		if err != nil {
-			return end, err
-		}
-		if m := e.listed[table][i]; !forgotten {
-			if end.unfinished = !m.Done; m.Done {
-				end.parts, err = e.log.Mutated(ctx, m)
-			}
+	i := slices.IndexFunc(e.listed[table], func(m querylog.Mutation) bool { return m.Node == node && first <= m.Created && m.Created <= last })
+	forgotten := i < 0
+	if !forgotten {
+		if forgotten, err = e.log.ForgottenAtOnce(ctx, s, table, node); err != nil {
 			return end, err
 		}
 	}
-	if !s.AwaitsMutation {
+	switch {
+	case !forgotten && e.listed[table][i].Done:
+		end.parts, err = e.log.Mutated(ctx, e.listed[table][i])
+	case !forgotten:
+		end.unfinished = true
+	case !s.AwaitsMutation:
 		end.parts, err = e.log.MutatedAfter(ctx, s, table, node)
 	}
 	return end, err
