@@ -130,6 +130,9 @@ func (s *Service) Effects(ctx context.Context, p access.Principal, id string) (l
 	if err != nil {
 		return lease.Effects{}, err
 	}
+	if len(l.Ancestors) == 0 {
+		return l.Effects, nil // An outermost lease has the effects of all that are nested in it.
+	}
 	deleted, err := s.Holder.DB.Deleted(ctx, l)
 	return l.Effects.With(lease.Effects{Deleted: deleted}), err
 }
