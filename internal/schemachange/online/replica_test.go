@@ -20,6 +20,13 @@ func (r *rig) replicated() {
 	r.fill("INSERT INTO %s SELECT number, number %% 7, -number FROM numbers(1000)")
 }
 
+// onCluster is a rig with the tables of replicated.
+func onCluster(t *testing.T) *rig {
+	r := startOn(t, teststack.NewCluster(t), 1000)
+	r.replicated()
+	return r
+}
+
 // inReplicatedDatabase is plain for a Replicated database.
 func inReplicatedDatabase(t *testing.T) *rig {
 	env := teststack.NewCluster(t)
@@ -34,9 +41,7 @@ func onEachKindOfReplicas(t *testing.T, test func(*testing.T, *rig)) {
 	t.Parallel()
 	t.Run("on a cluster", func(t *testing.T) {
 		t.Parallel()
-		r := startOn(t, teststack.NewCluster(t), 1000)
-		r.replicated()
-		test(t, r)
+		test(t, onCluster(t))
 	})
 	t.Run("in a Replicated database", func(t *testing.T) {
 		teststack.Long(t)
@@ -80,17 +85,14 @@ func TestABackfillFillsEveryReplica(t *testing.T) {
 	t.Run("in a Replicated database", func(t *testing.T) { test(t, inReplicatedDatabase(t)) })
 	t.Run("on a cluster", func(t *testing.T) {
 		teststack.Long(t)
-		r := startOn(t, teststack.NewCluster(t), 1000)
-		r.replicated()
-		test(t, r)
+		test(t, onCluster(t))
 	})
 }
 
 func TestRowsSentThroughADistributedTableAreKept(t *testing.T) {
 	teststack.Long(t)
 	t.Parallel()
-	r := startOn(t, teststack.NewCluster(t), 1000)
-	r.replicated()
+	r := onCluster(t)
 	r.exec("CREATE TABLE front AS t ENGINE = Distributed(" + testcluster.Name + ", currentDatabase(), t)")
 	_, err := r.DryRunOnline(t.Context(), r.Admin, change.Online{Rebuild: &change.Rebuild{Table: "front", OrderBy: "k"}})
 	require.ErrorContains(t, err, "name the table behind it")
