@@ -23,7 +23,7 @@ func TestRowsInABufferTableKeepTheLock(t *testing.T) {
 	r.Exec(t, "ALTER TABLE t ADD CONSTRAINT refuses CHECK k = 0")
 	j := r.start("j", le.Fact("buffered"))
 	j.exec("INSERT INTO buffered VALUES (1, 'CRM', 0)")
-	r.releasing(j.leave(), lease.WaitBacklog, "rows in a Buffer table")
+	r.releasing(j.leave(), lease.WaitBacklog, "rows in a Buffer table for "+r.Database+".buffered")
 	assert.Contains(t, r.releasing(j.id, lease.WaitBacklog, "tablelock cannot flush them").Message, "refuses")
 	r.Exec(t, "ALTER TABLE t DROP CONSTRAINT refuses")
 	r.ended(j.id)
